@@ -1,0 +1,20 @@
+"""What is judged: a kernel, its modules, its command line and its sysctl settings."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from lab.targets.modules import Modules
+from lab.targets.sysctl import Setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    spec: str  # as the user wrote it
+    pinned: str  # a spec that names these same bytes later and from any folder, for `replay`
+    kernel: Path  # a bzImage
+    release: str
+    sha256: str  # of the kernel file
+    modules: Modules
+    config: Path | None = None
+    cmdline: tuple[str, ...] = ()  # added to the backend's own
+    sysctls: tuple[Setting, ...] = ()  # in the order in which they are applied

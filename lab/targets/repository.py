@@ -1,0 +1,66 @@
+"""`apt:PACKAGE`: a kernel from the machine's apt sources, through any metapackages."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from lab import cache
+from lab.errors import InputError
+from lab.kernel import apt
+from lab.targets import deb
+from lab.targets.target import Target
+
+_IMAGE = re.compile(r"linux-(signed-)?image-")
+# Distributions split a kernel into these. linux-base without a release is only scripts.
+_PART = re.compile(r"linux-(modules-|binary-|base-\d)")
+
+
+def from_apt(requests: Sequence[str], *, spec: str, say: Callable[[str], None]) -> Target:
+    pinned = f"apt:{','.join(requests)}"
+    try:
+        packages = _follow(requests)
+    except InputError:
+        # Archives drop old versions, and a replay still needs them.
+        kept = sorted(cache.folder(deb.CACHE_KIND).glob(f"{cache.key(pinned)}-*"))
+        if len(kept) != 1:
+            raise
+        return deb.from_unpacked(kept[0], spec=spec, pinned=pinned)
+
+    def fill(draft: Path) -> None:
+        files = []
+        for package in packages:
+            say(f"downloading {package.request}")
+            files.append(apt.download(package, draft))
+        deb.unpack(files, draft, spec=spec)
+        for file in files:
+            file.unlink()
+
+    pinned = f"apt:{','.join(package.request for package in packages)}"
+    name = f"{cache.key(pinned)}-{cache.key(*(package.sha256 for package in packages))}"
+    return deb.from_unpacked(cache.entry(deb.CACHE_KIND, name, fill), spec=spec, pinned=pinned)
+
+
+def _follow(requests: Sequence[str]) -> list[apt.Package]:
+    """The packages that hold the kernel's files, without the metapackages that lead to them."""
+    pending = list(requests)
+    seen = set()
+    packages = []
+    while pending:
+        request = pending.pop(0)
+        name = request.partition("=")[0]
+        if name in seen:
+            continue
+        seen.add(name)
+        package = apt.look_up(request)
+        if package is None:
+            raise InputError(
+                f"apt offers no package {request}. Run `sudo apt-get update`; `apt-cache search "
+                f"linux-image` lists kernels, and `apt-cache policy {name}` lists versions."
+            )
+        deb.require_amd64(package.request, package.architecture)
+        # Ubuntu's modules depend on either image, signed or not, which must not bring in a second one.
+        images = [] if _PART.match(name) else [other for other in package.depends if _IMAGE.match(other)]
+        pending += [*images, *(other for other in package.depends if _PART.match(other))]
+        if not images:
+            packages.append(package)
+    return sorted(packages, key=lambda package: package.name)

@@ -1,0 +1,75 @@
+"""Tell which kind of target a user wrote."""
+
+import platform
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from lab.errors import InputError
+from lab.kernel.build import build_kernel
+from lab.targets import bzimage, deb, local, repository
+from lab.targets.sysctl import read_sysctl_files
+from lab.targets.target import Target
+
+# Ubuntu's smaller linux-image-virtual leaves some modules to a package that it does not depend on.
+_STOCK_KERNELS = {"ubuntu": "apt:linux-image-generic", "debian": "apt:linux-image-cloud-amd64"}
+
+
+def resolve(
+    spec: str, *, sysctl_files: Sequence[Path] = (), say: Callable[[str], None] = lambda _: None
+) -> Target:
+    """Find, download or build the kernel that `spec` names. `say` gets a line for each slow step."""
+    sysctls = read_sysctl_files(sysctl_files)  # first, so that a typo costs no download
+    return replace(_kernel(spec, say), sysctls=sysctls)
+
+
+def distribution_kernel() -> str:
+    """The spec of this distribution's stock kernel."""
+    try:
+        system = platform.freedesktop_os_release()
+    except OSError:
+        system = {}
+    for family in (system.get("ID", ""), *system.get("ID_LIKE", "").split()):
+        if family in _STOCK_KERNELS:
+            return _STOCK_KERNELS[family]
+    name = system.get("PRETTY_NAME", "this system")
+    raise InputError(f"the lab knows the stock kernel of Debian and Ubuntu, not {name}. {bzimage.ACCEPTED}")
+
+
+def _kernel(spec: str, say: Callable[[str], None]) -> Target:
+    if not spec.strip():  # an unset shell variable, which Path would take for the current folder
+        raise InputError(f"the target is empty. {bzimage.ACCEPTED}")
+    if spec == "host":
+        return local.from_host(spec=spec)
+    if spec.startswith("apt:"):
+        requests = [part.strip().removeprefix("apt:") for part in spec.split(",")]
+        return repository.from_apt(requests, spec=spec, say=say)
+    if spec.startswith("fault:"):
+        return local.from_image(build_kernel(fault=spec.removeprefix("fault:"), say=say), spec=spec)
+    try:
+        return _from_path(spec, say)
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename or spec}: {error.strerror}") from None
+
+
+def _from_path(spec: str, say: Callable[[str], None]) -> Target:
+    path = _path(spec)
+    if path.is_dir():
+        return local.from_build_tree(path, spec=spec)
+    if not path.exists() and re.fullmatch(r"ami-[0-9a-f]+", spec):
+        raise InputError(f"{spec} is an AMI, which is not supported. {bzimage.ACCEPTED}")
+    files = [path] if path.exists() else [_path(part.strip()) for part in spec.split(",") if part.strip()]
+    for file in files or [path]:
+        if not file.is_file():
+            problem = "is not a plain file" if file.exists() else "does not exist"
+            raise InputError(f"{file} {problem}. {bzimage.ACCEPTED}")
+    first = files[0]
+    if first.suffix != ".rpm" and (len(files) > 1 or bzimage.read_head(first).startswith(deb.MAGIC)):
+        return deb.from_debs(files, spec=spec, say=say)
+    return local.from_image(first, spec=spec)
+
+
+def _path(text: str) -> Path:
+    """The shell leaves "~" alone after "=" or a comma."""
+    return Path(text).expanduser() if text.startswith("~/") else Path(text)

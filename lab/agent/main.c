@@ -1,1 +1,177 @@
-int main(void) { return 0; }
+/* The guest's init: prepares the machine, then runs each trial in a process of its own. */
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/random.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/mount.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "agent.h"
+
+#define HEARTBEAT (200 * MILLISECOND)
+/* The kernel frees namespaces in the background, over several RCU grace periods. */
+#define TEARDOWN (200 * MILLISECOND)
+/* Some of a boot is deferred, such as the final choice of clock source after one second. */
+#define BOOT_SETTLES (2 * SECOND)
+
+static void run_job(struct bytes job);
+
+static void write_file(const struct op *op)
+{
+	struct bytes content = op_bytes(op, "content");
+	char path[4096];
+
+	snprintf(path, sizeof(path), "%s", op_text(op, "path"));
+	for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+		*slash = '\0';
+		mkdir(path, 0755);
+		*slash = '/';
+	}
+
+	int fd = MUST(op, open, path, O_WRONLY | O_CREAT | O_TRUNC, 0755);
+
+	for (size_t done = 0; done < content.size;)
+		done += MUST(op, write, fd, content.data + done, content.size - done);
+	close(fd);
+}
+
+/* A module that does not load matters only to a plan that needs it, which then says so. */
+static void load_module(const struct op *op)
+{
+	struct bytes image = op_bytes(op, "image");
+
+	if (syscall(SYS_init_module, image.data, image.size, "") && errno != EEXIST)
+		fprintf(stderr, "tcplab-agent: module %s: %s\n", op_text(op, "name"), strerror(errno));
+}
+
+/* Ports, sequence numbers and hash secrets follow the seed. Before Linux 4.17 they do so late. */
+static void seed_kernel(const struct op *op)
+{
+	struct {
+		int bits, size;
+		char data[32];
+	} entropy = { 256, 32, { 0 } };
+	struct bytes seed = op_bytes(op, "entropy");
+	int fd = MUST(op, open, "/dev/urandom", O_WRONLY);
+
+	memcpy(entropy.data, seed.data, seed.size < sizeof(entropy.data) ? seed.size : sizeof(entropy.data));
+	MUST(op, ioctl, fd, RNDADDENTROPY, &entropy);
+	ioctl(fd, RNDRESEEDCRNG);
+	close(fd);
+}
+
+static void supervise(const struct op *op, pid_t trial)
+{
+	const struct timespec beat = { 0, HEARTBEAT };
+	int64_t limit = now() + op_number(op, "limit");
+	sigset_t children;
+	int status;
+
+	sigemptyset(&children);
+	sigaddset(&children, SIGCHLD);
+	while (waitpid(trial, &status, WNOHANG) != trial) {
+		if (now() > limit) {
+			record_failure("stuck", op, "", ETIMEDOUT);
+			return;
+		}
+		sigtimedwait(&children, NULL, &beat);
+		channel_heartbeat();
+	}
+	if (WIFSIGNALED(status))
+		record_failure("killed", op, "", WTERMSIG(status));
+}
+
+static void run_trial(const struct op *op)
+{
+	seed_kernel(op);
+
+	pid_t trial = MUST(op, fork);
+
+	if (!trial) {
+		trial_run(op_bytes(op, "ops"));
+		_exit(0);
+	}
+	supervise(op, trial);
+	kill(-1, SIGKILL); /* this is init in a guest of its own: only the trial's programs are left */
+	sleep_for(TEARDOWN);
+	while (waitpid(-1, NULL, WNOHANG) > 0)
+		;
+	evidence_kernel_log();
+	records_flush();
+}
+
+static void report_boot(const struct op *op)
+{
+	(void)op;
+	sleep_for(BOOT_SETTLES);
+	evidence_kernel_log();
+	records_flush();
+}
+
+static void await_job(const struct op *op)
+{
+	run_job(channel_await_job(op));
+}
+
+static void run_job(struct bytes job)
+{
+	static const struct handler handlers[] = {
+		{ "channel", channel_open }, { "file", write_file },	 { "module", load_module },
+		{ "sysctl", node_sysctl },   { "booted", report_boot }, { "await-job", await_job },
+		{ "trial", run_trial },
+	};
+	struct op op;
+
+	while (job_next(&job, &op))
+		job_dispatch(&op, handlers, COUNT(handlers));
+}
+
+static void prepare_machine(void)
+{
+	const struct rlimit files = { 65536, 65536 };
+	sigset_t children;
+
+	/* The initramfs has the device nodes that the agent needs; devtmpfs adds the rest if it exists. */
+	mount("dev", "/dev", "devtmpfs", 0, NULL);
+	mount("sys", "/sys", "sysfs", 0, NULL);
+	mount("proc", "/proc", "proc", 0, NULL);
+	setrlimit(RLIMIT_NOFILE, &files);
+	signal(SIGPIPE, SIG_IGN);
+	sigemptyset(&children);
+	sigaddset(&children, SIGCHLD);
+	sigprocmask(SIG_BLOCK, &children, NULL);
+}
+
+int main(void)
+{
+	struct stat status;
+
+	if (getpid() != 1) {
+		fprintf(stderr, "tcplab-agent runs only as the init of a tcplab guest\n");
+		return 2;
+	}
+	records_open();
+	prepare_machine();
+	nodes_open();
+
+	int fd = MUST(NULL, open, "/job", O_RDONLY | O_CLOEXEC);
+
+	MUST(NULL, fstat, fd, &status);
+
+	const char *job = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+
+	if (job == MAP_FAILED)
+		fail(NULL, "mmap");
+	run_job((struct bytes){ job, status.st_size });
+	for (;;)
+		pause(); /* the host ends QEMU once it has every frame */
+}

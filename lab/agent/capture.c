@@ -1,0 +1,126 @@
+/* Packet headers from one device, with the kernel's own timestamps. */
+#include <arpa/inet.h>
+#include <linux/filter.h>
+#include <linux/if_ether.h>
+#include <linux/if_packet.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <time.h>
+
+#include "agent.h"
+
+#define SNAPLEN 128
+#define BACKLOG (256 << 20)
+/* Draining in batches costs the guest far less than waking up for each packet. */
+#define DRAIN_EVERY (2 * MILLISECOND)
+#define LONGEST_REST (64 * MILLISECOND)
+
+static struct capture {
+	struct capture *next;
+	int fd, id;
+	bool loopback;
+	_Atomic int64_t left;
+} *captures;
+
+static int64_t realtime_offset;
+
+int capture_socket(const struct op *op, int64_t node, int ifindex, uint32_t snaplen)
+{
+	struct sock_filter keep = BPF_STMT(BPF_RET | BPF_K, snaplen);
+	struct sock_fprog filter = { 1, &keep };
+	struct sockaddr_ll device = { AF_PACKET, htons(ETH_P_ALL), .sll_ifindex = ifindex };
+	int fd = node_socket(op, node, AF_PACKET, SOCK_RAW, 0);
+	struct timespec real;
+
+	clock_gettime(CLOCK_REALTIME, &real);
+	realtime_offset = real.tv_sec * SECOND + real.tv_nsec - now();
+	MUST(op, setsockopt, fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter));
+	MUST(op, setsockopt, fd, SOL_SOCKET, SO_RCVBUFFORCE, &(int){ BACKLOG }, sizeof(int));
+	MUST(op, setsockopt, fd, SOL_SOCKET, SO_TIMESTAMPNS, &(int){ 1 }, sizeof(int));
+	MUST(op, setsockopt, fd, SOL_PACKET, PACKET_AUXDATA, &(int){ 1 }, sizeof(int));
+	MUST(op, bind, fd, (void *)&device, sizeof(device));
+	return fd;
+}
+
+/* Returns the packet's length on the wire, or -1 when none is waiting. */
+long capture_receive(int fd, void *buffer, size_t size, int64_t *time, bool *outgoing)
+{
+	_Alignas(struct cmsghdr) char control[128];
+	struct sockaddr_ll from;
+	struct iovec data = { buffer, size };
+	struct msghdr message = {
+		.msg_name = &from,
+		.msg_namelen = sizeof(from),
+		.msg_iov = &data,
+		.msg_iovlen = 1,
+		.msg_control = control,
+		.msg_controllen = sizeof(control),
+	};
+	long length = recvmsg(fd, &message, MSG_DONTWAIT);
+
+	if (length < 0)
+		return -1;
+	*outgoing = from.sll_pkttype == PACKET_OUTGOING;
+	for (size_t at = 0; at < message.msg_controllen;) {
+		struct cmsghdr *item = (void *)(control + at);
+		struct tpacket_auxdata details;
+		struct timespec stamp;
+
+		if (item->cmsg_level == SOL_PACKET) {
+			memcpy(&details, CMSG_DATA(item), sizeof(details));
+			length = details.tp_len;
+		} else {
+			memcpy(&stamp, CMSG_DATA(item), sizeof(stamp));
+			*time = stamp.tv_sec * SECOND + stamp.tv_nsec - realtime_offset;
+		}
+		at += CMSG_ALIGN(item->cmsg_len);
+	}
+	return length;
+}
+
+static bool drain(struct capture *capture)
+{
+	int64_t head[2]; /* time, length on the wire */
+	char packet[SNAPLEN];
+	bool outgoing, any = false;
+
+	while ((head[1] = capture_receive(capture->fd, packet, sizeof(packet), &head[0], &outgoing)) >= 0) {
+		any = true;
+		if (outgoing && capture->loopback)
+			continue; /* it comes in again */
+		if (capture->left-- > 0)
+			record(RECORD_PACKET, capture->id, head, sizeof(head), packet,
+			       head[1] < SNAPLEN ? head[1] : SNAPLEN);
+	}
+	return any;
+}
+
+static void *keep_draining(void *argument)
+{
+	for (int64_t rest = DRAIN_EVERY;; sleep_for(rest))
+		rest = drain(argument) ? DRAIN_EVERY : rest < LONGEST_REST ? 2 * rest : rest;
+	return NULL;
+}
+
+void capture_start(const struct op *op)
+{
+	struct capture *capture = calloc(1, sizeof(*capture));
+	int ifindex = op_number(op, "ifindex");
+
+	if (!capture)
+		fail(op, "calloc");
+	capture->fd = capture_socket(op, op_number(op, "node"), ifindex, SNAPLEN);
+	capture->id = op_number(op, "node");
+	capture->loopback = ifindex == 1;
+	capture->left = op_number(op, "limit");
+	capture->next = captures;
+	captures = capture;
+	trial_thread(op, keep_draining, capture);
+}
+
+void captures_drain(void)
+{
+	for (struct capture *capture = captures; capture; capture = capture->next)
+		drain(capture);
+}

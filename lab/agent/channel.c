@@ -1,0 +1,118 @@
+/*
+ * The way out of the guest: QEMU's shared-memory device, which also brings a job to a restored
+ * snapshot, or the second serial port for a kernel that will not map it (lockdown, no PCI).
+ * Neither needs a kernel module. The other end is lab/backends/virtual/channel.py.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/io.h>
+#include <sys/mman.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include "agent.h"
+
+#define IVSHMEM_IDS "\xf4\x1a\x10\x11" /* vendor 1af4, device 1110 */
+#define PVPANIC_PORT 0x505
+#define RESERVE 4096 /* always leaves room to report that the memory is full */
+
+static struct mailbox {
+	volatile uint64_t heartbeat;
+	volatile uint64_t job_size;
+	volatile uint64_t output_size;
+	char data[]; /* the job, then the output */
+} *mailbox;
+static size_t capacity;
+static int serial = -1;
+
+static int open_ivshmem(void)
+{
+	glob_t devices;
+	int memory = -1;
+
+	if (glob("/sys/bus/pci/devices/*", 0, NULL, &devices))
+		return -1;
+	for (size_t i = 0; i < devices.gl_pathc && memory < 0; i++) {
+		int device = open(devices.gl_pathv[i], O_RDONLY | O_DIRECTORY);
+		int config = openat(device, "config", O_RDONLY);
+		char ids[4];
+
+		if (read(config, ids, sizeof(ids)) == sizeof(ids) && !memcmp(ids, IVSHMEM_IDS, sizeof(ids)))
+			memory = openat(device, "resource2", O_RDWR | O_CLOEXEC);
+		close(config);
+		close(device);
+	}
+	globfree(&devices);
+	return memory;
+}
+
+void channel_open(const struct op *op)
+{
+	size_t size = op_number(op, "memory");
+	struct termios raw;
+
+	if (!size) {
+		serial = MUST(op, open, "/dev/ttyS1", O_WRONLY | O_NOCTTY | O_CLOEXEC);
+		MUST(op, tcgetattr, serial, &raw);
+		cfmakeraw(&raw);
+		cfsetospeed(&raw, B115200);
+		MUST(op, tcsetattr, serial, TCSANOW, &raw);
+		return;
+	}
+
+	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, open_ivshmem(), 0);
+
+	if (memory == MAP_FAILED || ioperm(PVPANIC_PORT, 1, 1)) {
+		fprintf(stderr, "tcplab-agent: no shared memory: %s\n", strerror(errno));
+		for (;;)
+			pause();
+	}
+	mailbox = memory;
+	capacity = size - sizeof(*mailbox);
+}
+
+/* Stops the machine. What follows runs in each restored copy, with a job of its own. */
+struct bytes channel_await_job(const struct op *op)
+{
+	outb(1, PVPANIC_PORT);
+	/* QEMU stops only at the end of a translation block; a system call ends this one. */
+	getppid();
+	errno = EBADMSG;
+	if (!mailbox->job_size || mailbox->job_size > capacity)
+		fail(op, "receiving the job");
+	return (struct bytes){ mailbox->data, mailbox->job_size };
+}
+
+bool channel_send(const void *data, size_t size)
+{
+	if (mailbox) {
+		size_t used = mailbox->job_size + mailbox->output_size;
+
+		if (used + size + (size > RESERVE / 8 ? RESERVE : 0) > capacity)
+			return false;
+		memcpy(mailbox->data + used, data, size);
+		__sync_synchronize();
+		mailbox->output_size += size;
+		return true;
+	}
+	for (const char *at = data, *end = at + size; at < end;) {
+		ssize_t written = write(serial, at, end - at);
+
+		if (written < 0)
+			return false;
+		at += written;
+	}
+	return tcdrain(serial) == 0;
+}
+
+/* Tells the host's watchdog that the kernel still schedules. */
+void channel_heartbeat(void)
+{
+	if (mailbox)
+		mailbox->heartbeat++;
+	else
+		channel_send("", 1); /* a NUL between frames */
+}

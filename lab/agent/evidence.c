@@ -1,0 +1,212 @@
+/* What the kernel says about itself: sockets, qdiscs, files under /proc, its log and its idle time. */
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <linux/inet_diag.h>
+#include <linux/rtnetlink.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "agent.h"
+
+#define MOST_NODES 1024
+#define CONNECTED_STATES (~(1u << TCP_LISTEN | 1u << TCP_TIME_WAIT | 1u << TCP_SYN_RECV | 1u << TCP_CLOSE))
+#define DETAILS (1 << (INET_DIAG_INFO - 1) | 1 << (INET_DIAG_CONG - 1) | 1 << (INET_DIAG_SKMEMINFO - 1))
+#define LISTENER_WAIT (5 * SECOND)
+
+/* The older request, unlike SOCK_DIAG_BY_FAMILY, covers IPv4 and IPv6 in one walk of the hash table. */
+struct socket_query {
+	struct nlmsghdr header;
+	struct inet_diag_req body;
+};
+
+static int diag_sockets[MOST_NODES];
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static _Alignas(struct nlmsghdr) char buffer[1 << 16];
+
+/* Records the replies to a request, or with type 0 only counts them. Returns -1 if it was refused. */
+static int ask(int fd, const struct nlmsghdr *request, enum record_type type, int node)
+{
+	int count = 0;
+	bool more = true;
+
+	pthread_mutex_lock(&lock);
+	MUST(NULL, send, fd, request, request->nlmsg_len, 0);
+	while (more) {
+		size_t size = MUST(NULL, recv, fd, buffer, sizeof(buffer), 0), at = 0;
+
+		more = request->nlmsg_flags & NLM_F_DUMP;
+		while (at < size) {
+			const struct nlmsghdr *reply = (void *)(buffer + at);
+
+			if (reply->nlmsg_type == NLMSG_DONE || reply->nlmsg_type == NLMSG_ERROR) {
+				errno = -*(const int *)NLMSG_DATA(reply);
+				count = errno ? -1 : count;
+				more = false;
+				break;
+			}
+			at += NLMSG_ALIGN(reply->nlmsg_len);
+			count++;
+		}
+		if (at && type)
+			record(type, node, NULL, 0, buffer, at);
+	}
+	pthread_mutex_unlock(&lock);
+	return count;
+}
+
+static struct socket_query socket_query(int flags, uint32_t states)
+{
+	return (struct socket_query){
+		{ sizeof(struct socket_query), TCPDIAG_GETSOCK, NLM_F_REQUEST | flags, 0, 0 },
+		{ .idiag_family = AF_INET, .idiag_ext = DETAILS, .idiag_states = states },
+	};
+}
+
+void evidence_watch(const struct op *op)
+{
+	struct socket_query query = socket_query(NLM_F_DUMP, 1 << TCP_LISTEN);
+	int64_t node = op_number(op, "node");
+
+	errno = ERANGE;
+	if (node < 0 || node >= MOST_NODES)
+		fail(op, "watch");
+	diag_sockets[node] = node_socket(op, node, AF_NETLINK, SOCK_RAW, NETLINK_SOCK_DIAG);
+	/* Without this a kernel that cannot list sockets would look like one with nothing wrong. */
+	if (ask(diag_sockets[node], &query.header, 0, node) < 0) {
+		errno = EOPNOTSUPP;
+		fail(op, "sock_diag");
+	}
+}
+
+void evidence_sample_sockets(void)
+{
+	struct socket_query query = socket_query(NLM_F_DUMP, CONNECTED_STATES);
+
+	for (int node = 0; node < MOST_NODES; node++)
+		if (diag_sockets[node])
+			ask(diag_sockets[node], &query.header, RECORD_SOCKETS, node);
+}
+
+static void copy_endpoint(const struct sockaddr_in6 *address, __be16 *port, __be32 *ip)
+{
+	*port = address->sin6_port;
+	if (address->sin6_family == AF_INET6)
+		memcpy(ip, &address->sin6_addr, sizeof(address->sin6_addr));
+	else
+		memcpy(ip, &((const struct sockaddr_in *)address)->sin_addr, sizeof(struct in_addr));
+}
+
+/* One socket, just before it closes, so that even the shortest flow leaves its final state. */
+void evidence_sample_socket(int64_t node, int fd)
+{
+	struct socket_query query = socket_query(0, CONNECTED_STATES);
+	struct inet_diag_sockid *id = &query.body.id;
+	struct sockaddr_in6 local, remote;
+
+	if (getsockname(fd, (void *)&local, &(socklen_t){ sizeof(local) }) ||
+	    getpeername(fd, (void *)&remote, &(socklen_t){ sizeof(remote) }))
+		return;
+	query.body.idiag_family = local.sin6_family;
+	copy_endpoint(&local, &id->idiag_sport, id->idiag_src);
+	copy_endpoint(&remote, &id->idiag_dport, id->idiag_dst);
+	id->idiag_cookie[0] = id->idiag_cookie[1] = INET_DIAG_NOCOOKIE;
+	ask(diag_sockets[node], &query.header, RECORD_SOCKETS, node);
+}
+
+/* A service that never listens is left to show as such: its clients fail, and its output is kept. */
+void evidence_await_listener(const struct op *op)
+{
+	struct socket_query query = socket_query(NLM_F_DUMP, 1 << TCP_LISTEN);
+	int64_t node = op_number(op, "node"), limit = now() + LISTENER_WAIT;
+
+	query.body.id.idiag_sport = htons(op_number(op, "port"));
+	for (int64_t rest = MILLISECOND; ask(diag_sockets[node], &query.header, 0, node) <= 0 && now() < limit;
+	     rest += rest / 4)
+		sleep_for(rest);
+}
+
+void evidence_qdiscs(const struct op *op)
+{
+	struct {
+		struct nlmsghdr header;
+		struct tcmsg body;
+	} query = { { sizeof(query), RTM_GETQDISC, NLM_F_REQUEST | NLM_F_DUMP, 0, 0 }, { 0 } };
+	int64_t node = op_number(op, "node");
+	int fd = node_socket(op, node, AF_NETLINK, SOCK_RAW, NETLINK_ROUTE);
+
+	ask(fd, &query.header, RECORD_QDISCS, node);
+	close(fd);
+}
+
+/* Returns the length, or -1, and leaves the text NUL-terminated. */
+static ssize_t slurp(const char *path, char *text, size_t capacity)
+{
+	int fd = open(path, O_RDONLY);
+	ssize_t size = 0, got;
+
+	while ((got = read(fd, text + size, capacity - 1 - size)) > 0)
+		size += got;
+	close(fd);
+	text[size] = '\0';
+	return got < 0 ? -1 : size;
+}
+
+void evidence_files(const struct op *op)
+{
+	static char text[1 << 16];
+	struct bytes patterns = op_bytes(op, "paths");
+	int64_t node = op_number(op, "node");
+	glob_t matches;
+
+	node_enter(op, node);
+	for (const char *at = patterns.data; at < patterns.data + patterns.size; at += strlen(at) + 1) {
+		if (glob(at, 0, NULL, &matches))
+			continue;
+		for (char **path = matches.gl_pathv; *path; path++) {
+			ssize_t size = slurp(*path, text, sizeof(text));
+
+			if (size >= 0)
+				record(RECORD_FILE, node, *path, strlen(*path) + 1, text, size);
+		}
+		globfree(&matches);
+	}
+}
+
+/* Each call records the lines that are new since the last. */
+void evidence_kernel_log(void)
+{
+	static int log = -1;
+	char line[8192];
+	ssize_t size;
+
+	if (log < 0)
+		log = open("/dev/kmsg", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	while ((size = read(log, line, sizeof(line))) > 0 || (size < 0 && errno == EPIPE))
+		if (size > 0)
+			record(RECORD_KERNEL_LOG, 0, NULL, 0, line, size);
+}
+
+/*
+ * A tickless kernel keeps idle time to the nanosecond, and does not count the softirqs that
+ * interrupt the idle task, where most of TCP runs. Any other kernel has it to 10 ms.
+ */
+int64_t evidence_idle_time(void)
+{
+	static char text[1 << 13]; /* the first CPU comes first */
+	const char *found = slurp("/proc/timer_list", text, sizeof(text)) > 0 ? strstr(text, ".idle_sleeptime") : NULL;
+	long long idle = 0;
+	double seconds = 0;
+
+	if (found && sscanf(found, ".idle_sleeptime : %lld", &idle) == 1 && idle)
+		return idle;
+	slurp("/proc/uptime", text, sizeof(text));
+	sscanf(text, "%*f %lf", &seconds);
+	return seconds * SECOND;
+}

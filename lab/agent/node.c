@@ -1,0 +1,173 @@
+/* A node is a network namespace. Its links and shapers arrive as ready-made netlink messages. */
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <glob.h>
+#include <linux/bpf.h>
+#include <linux/ethtool.h>
+#include <linux/netlink.h>
+#include <linux/sockios.h>
+#include <net/if.h>
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "agent.h"
+
+/* Messages are made on the host, so the descriptors in them have fixed numbers (see ops.py). */
+#define MAP_FD 200
+#define FILTER_FD 201
+#define FIRST_NODE_FD 256
+
+static _Thread_local int64_t current = -1;
+
+static void renumber(const struct op *op, int fd, int to)
+{
+	MUST(op, dup3, fd, to, O_CLOEXEC);
+	close(fd);
+}
+
+/* A kernel without namespaces has no such file, and finds out when it creates its first node. */
+void nodes_open(void)
+{
+	int fd = open("/proc/self/ns/net", O_RDONLY);
+
+	if (fd >= 0)
+		renumber(NULL, fd, FIRST_NODE_FD + ROOT_NODE);
+	current = ROOT_NODE;
+}
+
+void node_create(const struct op *op)
+{
+	MUST(op, unshare, CLONE_NEWNET);
+	current = op_number(op, "node");
+	renumber(op, MUST(op, open, "/proc/thread-self/ns/net", O_RDONLY), FIRST_NODE_FD + current);
+}
+
+void node_enter(const struct op *op, int64_t node)
+{
+	if (node != current)
+		MUST(op, setns, FIRST_NODE_FD + node, CLONE_NEWNET);
+	current = node;
+}
+
+int node_socket(const struct op *op, int64_t node, int domain, int type, int protocol)
+{
+	node_enter(op, node);
+	return MUST(op, socket, domain, type | SOCK_CLOEXEC, protocol);
+}
+
+void node_netlink(const struct op *op)
+{
+	struct bytes message = op_bytes(op, "message");
+	int fd = node_socket(op, op_number(op, "node"), AF_NETLINK, SOCK_RAW, NETLINK_ROUTE);
+	struct {
+		struct nlmsghdr header;
+		struct nlmsgerr outcome;
+	} reply;
+
+	MUST(op, send, fd, message.data, message.size, 0);
+	MUST(op, recv, fd, &reply, sizeof(reply), 0);
+	close(fd);
+	errno = -reply.outcome.error;
+	if (errno)
+		fail(op, "netlink");
+}
+
+void node_offload(const struct op *op)
+{
+	struct ethtool_value setting = { op_number(op, "command"), op_number(op, "on") };
+	struct ifreq request = { .ifr_data = (void *)&setting };
+	int fd = node_socket(op, op_number(op, "node"), AF_INET, SOCK_DGRAM, 0);
+
+	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", op_text(op, "device"));
+	MUST(op, ioctl, fd, SIOCETHTOOL, &request);
+	close(fd);
+}
+
+static int bpf(int command, union bpf_attr *attributes)
+{
+	return syscall(SYS_bpf, command, attributes, sizeof(*attributes));
+}
+
+/* Loads a classifier with a fresh packet counter, for the netlink message that follows to attach. */
+void node_load_filter(const struct op *op)
+{
+	struct bytes code = op_bytes(op, "code");
+	union bpf_attr attributes;
+
+	memset(&attributes, 0, sizeof(attributes));
+	attributes.map_type = BPF_MAP_TYPE_ARRAY;
+	attributes.key_size = sizeof(uint32_t);
+	attributes.value_size = sizeof(uint64_t);
+	attributes.max_entries = 1;
+	renumber(op, MUST(op, bpf, BPF_MAP_CREATE, &attributes), MAP_FD);
+
+	memset(&attributes, 0, sizeof(attributes));
+	attributes.prog_type = BPF_PROG_TYPE_SCHED_CLS;
+	attributes.insns = (uintptr_t)code.data;
+	attributes.insn_cnt = code.size / sizeof(struct bpf_insn);
+	attributes.license = (uintptr_t) "";
+	renumber(op, MUST(op, bpf, BPF_PROG_LOAD, &attributes), FILTER_FD);
+}
+
+static bool excluded(const struct op *op, const char *path)
+{
+	struct bytes list = op_bytes(op, "excluded");
+
+	for (const char *at = list.data; at < list.data + list.size; at += strlen(at) + 1)
+		if (!fnmatch(at, path, FNM_PATHNAME))
+			return true;
+	return false;
+}
+
+/* Returns the first error among the files that the path matches, or ENOENT if it matches none. */
+static int write_sysctl(const struct op *op, int64_t node)
+{
+	struct bytes value = op_bytes(op, "value");
+	glob_t matches;
+	int error = 0;
+
+	node_enter(op, node);
+	if (glob(op_text(op, "path"), 0, NULL, &matches))
+		return ENOENT;
+	for (size_t i = 0; i < matches.gl_pathc; i++) {
+		if (excluded(op, matches.gl_pathv[i]))
+			continue;
+
+		int fd = open(matches.gl_pathv[i], O_WRONLY);
+		ssize_t written = fd < 0 ? -1 : write(fd, value.data, value.size);
+
+		/* A short write means that the kernel ignored the rest of the value. */
+		if (!error && written != (ssize_t)value.size)
+			error = written < 0 ? errno : EINVAL;
+		close(fd);
+	}
+	globfree(&matches);
+	return error;
+}
+
+/*
+ * A setting with a report number is the target's: the host weighs its outcome. Any other must
+ * take hold, in the root namespace if the kernel keeps only one for the whole machine.
+ */
+void node_sysctl(const struct op *op)
+{
+	int32_t error = write_sysctl(op, op_number(op, "node"));
+
+	if (op_number(op, "report")) {
+		record(RECORD_SETTING, op_number(op, "report"), &error, sizeof(error), NULL, 0);
+		return;
+	}
+	if (error && op_number(op, "optional"))
+		return;
+	if (error == ENOENT || error == EACCES)
+		error = write_sysctl(op, ROOT_NODE);
+	errno = error;
+	if (error)
+		fail(op, "sysctl");
+}

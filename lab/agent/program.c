@@ -1,0 +1,113 @@
+/* Other people's programs (iperf3, HAProxy, the user's own), each watched by a thread. */
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "agent.h"
+
+#define OUTPUT_KEPT (1 << 20) /* the end of it */
+
+static struct program {
+	struct op op;
+	struct program *next;
+	int output;
+	struct {
+		int64_t began, ended, status;
+	} outcome;
+} *programs;
+
+/* A field that holds NUL-terminated strings, as an array that ends with NULL. */
+static char **split(const struct op *op, const char *field)
+{
+	struct bytes list = op_bytes(op, field);
+	char **strings = calloc(list.size + 1, sizeof(*strings)), **next = strings;
+
+	if (!strings)
+		fail(op, "calloc");
+	for (const char *at = list.data; at < list.data + list.size; at += strlen(at) + 1)
+		*next++ = (char *)at;
+	return strings;
+}
+
+static pid_t spawn(const struct program *program)
+{
+	char **argv = split(&program->op, "argv");
+	posix_spawn_file_actions_t files;
+	posix_spawnattr_t attributes;
+	sigset_t none, all;
+	pid_t pid;
+
+	posix_spawn_file_actions_init(&files);
+	posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+	posix_spawn_file_actions_adddup2(&files, program->output, STDOUT_FILENO);
+	posix_spawn_file_actions_adddup2(&files, program->output, STDERR_FILENO);
+	sigemptyset(&none);
+	sigfillset(&all);
+	posix_spawnattr_init(&attributes);
+	posix_spawnattr_setsigmask(&attributes, &none);
+	posix_spawnattr_setsigdefault(&attributes, &all);
+	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+	errno = posix_spawn(&pid, argv[0], &files, &attributes, argv, split(&program->op, "environment"));
+	if (errno)
+		fail(&program->op, "posix_spawn");
+	return pid;
+}
+
+static void *run(void *argument)
+{
+	struct program *program = argument;
+	bool service = op_number(&program->op, "service");
+	int status;
+
+	node_enter(&program->op, op_number(&program->op, "node"));
+	if (!service) {
+		trial_await_start();
+		sleep_until(trial_epoch() + op_number(&program->op, "at"));
+	}
+	prctl(PR_SET_TIMERSLACK, 50 * MICROSECOND); /* the kernel's default, for the child to inherit */
+	program->outcome.began = now();
+	MUST(&program->op, waitpid, spawn(program), &status, 0);
+	program->outcome.status = status;
+	program->outcome.ended = now();
+	if (!service)
+		trial_work_ended();
+	return NULL;
+}
+
+/* A service starts at once, and the trial does not wait for it to end. */
+void program_start(const struct op *op)
+{
+	static struct program **tail = &programs;
+	struct program *program = calloc(1, sizeof(*program));
+
+	if (!program)
+		fail(op, "calloc");
+	program->op = *op;
+	program->output = MUST(op, memfd_create, "output", MFD_CLOEXEC);
+	*tail = program;
+	tail = &program->next;
+	if (!op_number(op, "service"))
+		trial_work_began();
+	trial_thread(op, run, program);
+}
+
+void programs_record(void)
+{
+	static char output[OUTPUT_KEPT];
+
+	for (struct program *program = programs; program; program = program->next) {
+		off_t size = lseek(program->output, 0, SEEK_CUR);
+		off_t from = size > OUTPUT_KEPT ? size - OUTPUT_KEPT : 0;
+
+		size = MUST(&program->op, pread, program->output, output, size - from, from);
+		record(RECORD_PROGRAM, op_number(&program->op, "task"), &program->outcome,
+		       sizeof(program->outcome), output, size);
+	}
+}

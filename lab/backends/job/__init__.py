@@ -1,0 +1,1 @@
+"""Both halves of the talk with the agent: plans become jobs, and its records become evidence."""

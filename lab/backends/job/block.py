@@ -1,0 +1,111 @@
+"""The job for one block: the plan's files, the link check, then a trial for each seed."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+from random import Random
+
+from lab import units
+from lab.backends.job import link_check, survey, wiring
+from lab.backends.job.ops import ROOT_NODE, op, strings
+from lab.backends.job.timeline import Timeline, fabric_for
+from lab.backends.job.traffic import Traffic
+from lab.plan.events import Blackout, SendFailures, Sysctl
+from lab.plan.plan import Plan
+from lab.plan.workloads import Program
+from lab.targets import Target
+
+BASE_MODULES = ("af_packet", "ipv6", "veth", "sch_tbf", "sch_netem", "inet_diag", "tcp_diag")
+
+_GRACE_NS = 60 * 10**9  # for building the topology and starting services, beyond the plan's deadline
+# A trial starts at a seeded phase of the kernel's tick, which is 10 ms at its longest, and only once
+# the kernel has noticed that its links are up.
+_SETTLE_NS, _LONGEST_TICK_NS = 2 * 10**6, 10 * 10**6
+_EVIDENCE = (
+    "/proc/thread-self/net/snmp",
+    "/proc/thread-self/net/netstat",
+    "/proc/sys/net/core/somaxconn",
+    *(f"/proc/sys/net/ipv4/tcp_{name}" for name in ("sack", "timestamps", "window_scaling", "syncookies")),
+)
+
+
+def load_modules(target: Target, names: Iterable[str], loaded: Iterable[str] = ()) -> Iterator[bytes]:
+    wanted = list(names)
+    present = {module.name for module in target.modules.load_order(loaded)} if wanted else set()
+    for module in target.modules.load_order(wanted):
+        if module.name not in present:
+            yield op("module", name=module.name, image=module.image)
+
+
+def prologue(target: Target, modules: Iterable[str] = ()) -> bytes:
+    """Some settings exist only in the root namespace, and new namespaces inherit others from it."""
+    settings = survey.applied(target)
+    wanted = [name for setting in settings for name in survey.modules_for(setting.key, setting.value)]
+    loading = load_modules(target, [*wanted, *modules], loaded=BASE_MODULES)
+    return b"".join([*loading, *wiring.target_settings(ROOT_NODE, settings)])
+
+
+class BlockJob:
+    """The agent answers with one frame for the link check, then one for each trial."""
+
+    def __init__(self, plan: Plan, target: Target) -> None:
+        self._plan, self._target = plan, target
+        self.fabric = fabric_for(plan)
+        self.tasks = Traffic(plan, self.fabric, Random(0)).tasks
+
+    def compile(self, contents: Mapping[str, bytes], seeds: Iterable[int]) -> bytes:
+        check = b"".join([*wiring.build(self.fabric), *link_check.ops(self.fabric)])
+        topology = b"".join(wiring.build(self.fabric, survey.applied(self._target)))
+        return b"".join(
+            [
+                prologue(self._target, self._modules()),
+                *(op("file", path=path, content=content) for path, content in self._files(contents)),
+                op("trial", ops=check, limit=link_check.duration_ns(self.fabric) + _GRACE_NS),
+                *(self._trial(topology, seed) for seed in seeds),
+            ]
+        )
+
+    def _modules(self) -> Iterator[str]:
+        plan = self._plan
+        drops_by_event = any(isinstance(event, Blackout | SendFailures) for event in plan.events)
+        if drops_by_event or any(link.loss for link in plan.network.links):
+            yield from ("sch_ingress", "cls_bpf")
+        for event in plan.events:
+            if isinstance(event, Sysctl):
+                yield from (name for item in event.settings.items() for name in survey.modules_for(*item))
+        for workload in plan.workloads:
+            ends = (workload, *(getattr(workload, field) for field in workload.__struct_fields__))
+            yield from (f"tcp_{name}" for end in ends if (name := getattr(end, "congestion", None)))
+
+    def _files(self, contents: Mapping[str, bytes]) -> Iterator[tuple[str, bytes]]:
+        hosts = "".join(f"{self.fabric.address(host)} {host}\n" for host in self._plan.network.hosts)
+        yield "/etc/hosts", f"127.0.0.1 localhost\n{hosts}".encode()
+        yield "/etc/nsswitch.conf", b"hosts: files\n"
+        yield from ((path, contents[digest]) for path, digest in self._plan.files.items())
+        for workload in self._plan.workloads:
+            if isinstance(workload, Program):
+                yield from ((path, text.encode()) for path, text in workload.files.items())
+
+    def _trial(self, topology: bytes, seed: int) -> bytes:
+        plan, nodes = self._plan, self.fabric.nodes
+        random = Random(seed)  # only random() itself is promised to stay the same across Python versions
+        timeline = Timeline(plan, self.fabric)
+        hosts = [nodes[host] for host in plan.network.hosts]
+        deadline = units.nanoseconds(plan.deadline)
+        steps = [
+            topology,
+            *(op("watch", node=host, doing="list sockets", needs="tcp_diag") for host in hosts),
+            *timeline.preparation(random),
+            *Traffic(plan, self.fabric, random).ops(),
+            op(
+                "start",
+                phase=_SETTLE_NS + round(random.random() * _LONGEST_TICK_NS),
+                deadline=deadline,
+                sample_every=units.nanoseconds(plan.sample_every),
+            ),
+            *timeline.events(),
+            op("finish"),
+            *(op("qdiscs", node=node) for node in nodes.values()),
+            *(op("read", node=host, paths=strings(_EVIDENCE)) for host in hosts),
+        ]
+        entropy = hashlib.sha256(str(seed).encode()).digest()
+        return op("trial", ops=b"".join(steps), entropy=entropy, limit=deadline + _GRACE_NS)

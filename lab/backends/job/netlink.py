@@ -1,0 +1,151 @@
+"""The rtnetlink messages that build and shape a topology.
+
+They are made here and only sent by the agent: starting `ip` or `tc` in a guest takes 65 ms each time.
+"""
+
+import socket
+import struct
+from collections.abc import Iterator
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network, IPv6Address, IPv6Interface, IPv6Network
+
+_NEWLINK, _NEWADDR, _NEWROUTE, _NEWQDISC, _NEWTFILTER, _DELTFILTER = 16, 20, 24, 36, 44, 45
+_REQUEST_WITH_ACK, _CREATE = 0x5, 0x600
+_IFF_UP, _IFF_NOARP = 0x1, 0x80
+_IFLA_ADDRESS, _IFLA_IFNAME, _IFLA_MTU, _IFLA_LINKINFO, _IFLA_NET_NS_FD = 1, 3, 4, 18, 28
+_IFA_F_NODAD = 0x2
+_TCA_KIND, _TCA_OPTIONS = 1, 2
+_TICK_NS = 64  # the unit of time in traffic control's older structures
+
+# A NOARP device sends to its own hardware address. With one address everywhere no neighbour is ever
+# looked up, so a first SYN takes as long as any other and no table overflows.
+HARDWARE_ADDRESS = bytes.fromhex("020000000001")
+
+ROOT = 0xFFFFFFFF
+CLSACT, INGRESS, EGRESS = 0xFFFFFFF1, 0xFFFFFFF2, 0xFFFFFFF3
+DELAY_HANDLE, QUEUE_HANDLE, CLSACT_HANDLE = 0x1 << 16, 0x2 << 16, 0xFFFF << 16
+
+
+def _attribute(kind: int, value: bytes | str | int) -> bytes:
+    if isinstance(value, str):
+        value = value.encode() + b"\0"
+    elif isinstance(value, int):
+        value = struct.pack("<I", value)
+    return struct.pack("<HH", 4 + len(value), kind) + value + bytes(-len(value) % 4)
+
+
+def _message(kind: int, flags: int, *parts: bytes) -> bytes:
+    body = b"".join(parts)
+    return struct.pack("<IHHII", 16 + len(body), kind, _REQUEST_WITH_ACK | flags, 1, 0) + body
+
+
+def read_messages(data: bytes) -> Iterator[bytes]:
+    """The body of each message."""
+    at = 0
+    while at < len(data):
+        (size,) = struct.unpack_from("<I", data, at)
+        yield data[at + 16 : at + size]
+        at += max(size + -size % 4, 16)
+
+
+def read_attributes(data: bytes) -> dict[int, bytes]:
+    attributes, at = {}, 0
+    while at + 4 <= len(data):
+        size, kind = struct.unpack_from("<HH", data, at)
+        attributes[kind & 0x3FFF] = data[at + 4 : at + size]
+        at += max(size + -size % 4, 4)
+    return attributes
+
+
+def _device(ifindex: int, flags: int, mtu: int) -> bytes:
+    return struct.pack("<BxHiII", 0, 0, ifindex, flags, flags) + _attribute(_IFLA_MTU, mtu)
+
+
+def veth(ends: tuple[tuple[int, str], tuple[int, str]], mtu: int, peer_namespace_fd: int) -> bytes:
+    near, far = (
+        _device(ifindex, _IFF_NOARP, mtu)
+        + _attribute(_IFLA_IFNAME, name)
+        + _attribute(_IFLA_ADDRESS, HARDWARE_ADDRESS)
+        for ifindex, name in ends
+    )
+    peer = _attribute(1, far + _attribute(_IFLA_NET_NS_FD, peer_namespace_fd))
+    return _message(
+        _NEWLINK, _CREATE, near, _attribute(_IFLA_LINKINFO, _attribute(1, "veth") + _attribute(2, peer))
+    )
+
+
+def link_up(ifindex: int, mtu: int) -> bytes:
+    return _message(_NEWLINK, 0, _device(ifindex, _IFF_UP, mtu))
+
+
+def family(version: int) -> int:
+    return socket.AF_INET if version == 4 else socket.AF_INET6
+
+
+def address(ifindex: int, interface: IPv4Interface | IPv6Interface) -> bytes:
+    prefix = interface.network.prefixlen
+    header = struct.pack("<BBBBI", family(interface.version), prefix, _IFA_F_NODAD, 0, ifindex)
+    return _message(_NEWADDR, _CREATE, header, *(_attribute(kind, interface.packed) for kind in (1, 2)))
+
+
+def route(to: IPv4Network | IPv6Network, via: IPv4Address | IPv6Address) -> bytes:
+    main_table, static, unicast = 254, 4, 1
+    header = struct.pack("<8BI", family(to.version), to.prefixlen, 0, 0, main_table, static, 0, unicast, 0)
+    return _message(
+        _NEWROUTE, _CREATE, header, _attribute(1, to.network_address.packed), _attribute(5, via.packed)
+    )
+
+
+def _traffic_control(ifindex: int, handle: int, parent: int, info: int = 0) -> bytes:
+    return struct.pack("<B3xiIII", 0, ifindex, handle, parent, info)
+
+
+def _qdisc(ifindex: int, handle: int, parent: int, kind: str, options: bytes, *, change: bool) -> bytes:
+    return _message(
+        _NEWQDISC,
+        0 if change else _CREATE,
+        _traffic_control(ifindex, handle, parent),
+        _attribute(_TCA_KIND, kind),
+        _attribute(_TCA_OPTIONS, options) if options else b"",
+    )
+
+
+def netem(ifindex: int, delay_ns: int, *, change: bool) -> bytes:
+    never_full = 2**30
+    options = struct.pack("<6I", round(delay_ns / _TICK_NS), never_full, 0, 0, 0, 0)
+    return _qdisc(ifindex, DELAY_HANDLE, ROOT, "netem", options, change=change)
+
+
+def tbf(
+    ifindex: int, parent: int, *, rate_bps: float, burst_bytes: int, queue_bytes: int, change: bool
+) -> bytes:
+    rate = round(rate_bps / 8)
+    ethernet = 1
+    rates = struct.pack("<BBHhHI", 0, ethernet, 0, -1, 0, min(rate, 2**32 - 1)) + bytes(12)
+    options = (
+        _attribute(1, rates + struct.pack("<3I", queue_bytes, 0, 0))
+        + _attribute(4, struct.pack("<Q", rate))
+        + _attribute(6, burst_bytes)
+    )
+    return _qdisc(ifindex, QUEUE_HANDLE, parent, "tbf", options, change=change)
+
+
+def clsact(ifindex: int) -> bytes:
+    return _qdisc(ifindex, CLSACT_HANDLE, CLSACT, "clsact", b"", change=False)
+
+
+def _filter_header(ifindex: int, hook: int, priority: int) -> bytes:
+    every_protocol = socket.htons(0x3)
+    return _traffic_control(ifindex, 0, hook, priority << 16 | every_protocol)
+
+
+def add_filter(ifindex: int, hook: int, priority: int, program_fd: int) -> bytes:
+    direct_action = 1
+    options = _attribute(6, program_fd) + _attribute(7, "tcplab") + _attribute(8, direct_action)
+    header = _filter_header(ifindex, hook, priority)
+    return _message(
+        _NEWTFILTER, _CREATE, header, _attribute(_TCA_KIND, "bpf"), _attribute(_TCA_OPTIONS, options)
+    )
+
+
+def remove_filter(ifindex: int, hook: int, priority: int) -> bytes:
+    return _message(_DELTFILTER, 0, _filter_header(ifindex, hook, priority))

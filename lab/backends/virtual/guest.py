@@ -1,0 +1,191 @@
+"""One running QEMU: its monitor, its console, its output and the watchdog over it."""
+
+import contextlib
+import json
+import re
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from lab import process
+from lab.backends import Cancelled
+from lab.backends.job.records import Frames
+from lab.backends.virtual import channel, machine
+from lab.evidence.block import Failure
+from lab.targets import Target
+
+_POLL_S = 0.01
+_MONITOR_TIMEOUT_S = 120
+_SNAPSHOT = "booted"
+_CONSOLE_LINES = 25
+# A guest that lives on but gets nowhere, such as a program that spins until a distant deadline.
+_WATCHDOGS_IN_A_FRAME = 60
+
+
+class GuestLost(Exception):
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+class NoSharedMemory(Exception):
+    """The kernel does not let the agent map the mailbox or stop the machine."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Watch:
+    stop: threading.Event
+    watchdog_s: float
+
+
+class Guest:
+    def __init__(
+        self,
+        qemu: subprocess.Popen[bytes],
+        monitor: socket.socket,
+        files: dict[str, channel.MemoryFile],
+        mailbox: channel.Mailbox | None,
+        watch: Watch,
+    ) -> None:
+        self._qemu, self._files, self._mailbox, self._watch = qemu, files, mailbox, watch
+        self._monitor, self._replies = monitor, monitor.makefile("rb")
+        self._console = ""
+        self._frames = Frames()
+        self._ready: list[bytes] = []
+        monitor.settimeout(_MONITOR_TIMEOUT_S)
+
+    def start(self, job: bytes = b"") -> None:
+        self._command("qmp_capabilities")  # answered only once a snapshot is loaded
+        if self._mailbox and job:
+            self._mailbox.post(job)
+        self._command("cont")
+
+    def save(self) -> None:
+        """Wait for the agent to stop the machine, then take the snapshot. `migrate` aborts while recording."""
+        for _ in self._watching():
+            if not self._command("query-status")["running"]:
+                break
+        if complaint := self._command("human-monitor-command", {"command-line": f"savevm {_SNAPSHOT}"}):
+            raise self._lost("lab", f"QEMU could not save the guest: {complaint.strip()}")
+
+    def next_frame(self) -> bytes:
+        for _ in self._watching():
+            if self._ready:
+                break
+        return self._ready.pop(0)
+
+    def _command(self, name: str, arguments: dict[str, str] | None = None) -> Any:
+        try:
+            self._monitor.sendall(json.dumps({"execute": name, "arguments": arguments or {}}).encode())
+            for reply in map(json.loads, self._replies):
+                if "error" in reply:
+                    raise self._lost("lab", f"QEMU refused {name}: {reply['error'].get('desc')}")
+                if "return" in reply:
+                    return reply["return"]
+        except TimeoutError:
+            raise self._lost("lab", f"QEMU did not answer {name} within {_MONITOR_TIMEOUT_S} s") from None
+        except OSError:
+            pass
+        raise self._ended()
+
+    def _watching(self) -> Iterator[None]:
+        """Yields at every poll, until the caller has what it waits for or the guest is lost."""
+        waited_s = silent_s = 0.0
+        signs, clock = None, self._clock_s()
+        while True:
+            ended = self._qemu.poll() is not None  # first, so that its last output is not missed
+            output = self._mailbox.take() if self._mailbox else self._files["serial"].take()
+            self._ready += self._frames.feed(output)
+            self._read_console()
+            yield
+            if self._watch.stop.is_set():
+                raise Cancelled
+            if "tcplab-agent: no shared memory" in self._console:
+                raise NoSharedMemory
+            # A kernel with a pvpanic driver pauses the machine instead of ending it.
+            if ended or ("Kernel panic" in self._console and silent_s > 1):
+                raise self._ended()
+            previous, clock = clock, self._clock_s()
+            step_s = min(max(clock - previous, 0), 1)  # a long step means that the lab itself was suspended
+            latest = self._mailbox.heartbeat if self._mailbox else 0
+            silent_s = 0 if output or latest != signs else silent_s + step_s
+            waited_s, signs = waited_s + step_s, latest
+            if silent_s > self._watch.watchdog_s:
+                raise self._lost("hang", f"the guest hung: no sign of life for {self._watch.watchdog_s:g} s")
+            if waited_s > _WATCHDOGS_IN_A_FRAME * self._watch.watchdog_s:
+                raise self._lost(
+                    "lab", f"one trial ran for {waited_s:.0f} s. Shorten it, or raise --watchdog."
+                )
+            time.sleep(_POLL_S)
+
+    def _clock_s(self) -> float:
+        """Wall time, less what QEMU spent waiting for a core: a busy host must not look like a hang."""
+        queued_ns = 0
+        with contextlib.suppress(OSError, IndexError):
+            threads = Path(f"/proc/{self._qemu.pid}/task").glob("*/schedstat")
+            queued_ns = max((int(thread.read_text().split()[1]) for thread in threads), default=0)
+        return time.monotonic() - queued_ns / 1e9
+
+    def _read_console(self) -> None:
+        self._console = (self._console + self._files["console"].take().decode(errors="replace"))[-(2**16) :]
+
+    def _ended(self) -> GuestLost:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._qemu.wait(timeout=1)
+        self._read_console()
+        if self._qemu.returncode:
+            said = process.last_lines(self._files["log"].take().decode(errors="replace"))
+            return self._lost("lab", f"QEMU exited with {self._qemu.returncode}. {said}".strip())
+        panic = re.search(r"Kernel panic - not syncing: ([^\r\n]*)", self._console)
+        return self._lost("panic", f"the kernel panicked: {panic[1]}" if panic else "the guest reset itself")
+
+    def _lost(self, kind: Literal["panic", "hang", "lab"], message: str) -> GuestLost:
+        lines = [line for line in self._console.splitlines() if line.strip()]
+        return GuestLost(Failure(kind=kind, message=message, console=tuple(lines[-_CONSOLE_LINES:])))
+
+
+@contextlib.contextmanager
+def launch(
+    target: Target, initramfs: bytes, watch: Watch, *, disk: Path | bytes | None, restore: bool = False
+) -> Iterator[Guest]:
+    """Start QEMU, stopped. With a `disk` for snapshots the guest gets a mailbox; without, a serial port."""
+    with contextlib.ExitStack() as stack:
+        files = {name: stack.enter_context(channel.memory_file()) for name in ("console", "serial", "log")}
+        files["initramfs"] = stack.enter_context(channel.memory_file(initramfs))
+        ours, theirs = (stack.enter_context(end) for end in socket.socketpair())
+        argv: list[str | Path] = [
+            *(machine.QEMU, "-S", *machine.ARGUMENTS),
+            *(
+                "-kernel",
+                target.kernel,
+                "-initrd",
+                files["initramfs"].path,
+                "-append",
+                machine.cmdline(target),
+            ),
+            *("-serial", f"file:{files['console'].path}", "-serial", f"file:{files['serial'].path}"),
+            *("-chardev", f"socket,id=monitor,fd={theirs.fileno()}", "-mon", "chardev=monitor,mode=control"),
+        ]
+        mailbox = None
+        if disk is not None:
+            mailbox = stack.enter_context(channel.mailbox())
+            files["mailbox"] = mailbox.file
+            if isinstance(disk, bytes):
+                files["disk"] = stack.enter_context(channel.memory_file(disk))
+            path = files["disk"].path if isinstance(disk, bytes) else str(disk).replace(",", ",,")
+            memory = f"size={channel.MEMORY_BYTES},mem-path={mailbox.file.path}"
+            argv += ["-object", f"memory-backend-file,id=mailbox,share=on,{memory}"]
+            argv += ["-device", "ivshmem-plain,memdev=mailbox,master=on"]
+            argv += ["-drive", f"if=none,format=qcow2,file={path}"]
+            argv += ["-loadvm", _SNAPSHOT] if restore else []
+        fds = [theirs.fileno(), *(file.fd for file in files.values())]
+        qemu = stack.enter_context(
+            process.spawn(argv, stdout=files["log"].fd, stderr=files["log"].fd, pass_fds=fds)
+        )
+        theirs.close()
+        yield Guest(qemu, ours, files, mailbox, watch)

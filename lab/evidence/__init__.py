@@ -1,0 +1,1 @@
+"""What was observed, as plain data. Statistics and signatures are pure functions of it."""

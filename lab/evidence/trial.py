@@ -1,0 +1,136 @@
+"""The evidence of one trial. Times are seconds from the start of the trial's timeline."""
+
+from collections import defaultdict
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Flow(Struct, kw_only=True, omit_defaults=True):
+    """One connection, or one iperf3 test."""
+
+    workload: str
+    client: str
+    server: str
+    start_s: float  # when it began to send, or tried to connect if it never did
+    end_s: float
+    delivered_bytes: int
+    error: str | None = None  # why it did not finish: an errno's name, "deadline", or iperf3's words
+    connect_s: float | None = None
+    latencies_s: tuple[float, ...] = ()  # one for each round of request and response
+    lost_share: float | None = None  # of UDP datagrams
+
+
+class SocketSample(Struct, kw_only=True, omit_defaults=True):
+    """What `ss -tiom` shows. A field that the kernel does not report is None."""
+
+    time_s: float
+    host: str
+    local: str
+    peer: str
+    state: str
+    timer: str | None = None  # "retransmit", "keepalive" or "probe"
+    options: tuple[str, ...] | None = None  # of "sack", "ts", "wscale" and "ecn"
+    congestion: str | None = None
+    ca_state: str | None = None
+    cwnd: int | None = None
+    ssthresh: int | None = None
+    mss: int | None = None
+    rtt_us: int | None = None
+    min_rtt_us: int | None = None
+    rto_us: int | None = None
+    backoff: int | None = None
+    unacked: int | None = None
+    sacked: int | None = None
+    lost: int | None = None
+    retransmits: int | None = None
+    data_segs_out: int | None = None
+    data_segs_in: int | None = None
+    last_send_ms: int | None = None
+    notsent_bytes: int | None = None
+    sent_bytes: int | None = None
+    retransmitted_bytes: int | None = None
+    acked_bytes: int | None = None
+    received_bytes: int | None = None
+    peer_window_bytes: int | None = None
+    pacing_bytes_per_s: int | None = None
+    busy_us: int | None = None
+    rwnd_limited_us: int | None = None
+    sndbuf_limited_us: int | None = None
+    sndbuf_bytes: int | None = None
+    queued_bytes: int | None = None
+    rcvbuf_bytes: int | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.host} {self.local} > {self.peer}"
+
+
+QdiscRole = Literal["queue", "delay", "loss", "send-failure"]
+
+
+class Qdisc(Struct, kw_only=True):
+    """Totals at the end of a trial, for one of the lab's own qdiscs."""
+
+    link: tuple[str, str]  # from, to
+    role: QdiscRole
+    kind: str
+    sent_bytes: int
+    sent_packets: int
+    drops: int  # a GSO packet that is dropped whole counts once
+    overlimits: int
+    backlog_bytes: int
+
+
+class ProgramOutcome(Struct, kw_only=True):
+    workload: str
+    host: str
+    start_s: float
+    end_s: float
+    exit_code: int | None  # None while it still ran; negative for a signal
+    service: bool
+    output: str
+
+    @property
+    def failed(self) -> bool:
+        return self.exit_code != 0 and not (self.service and self.exit_code is None)
+
+
+class Trial(Struct, kw_only=True):
+    seed: int
+    duration_s: float
+    timed_out: bool = False
+    cpu_busy_s: float = 0.0  # in virtual time, one nanosecond is one instruction
+    cpu_share: float = 0.0
+    flows: tuple[Flow, ...] = ()
+    programs: tuple[ProgramOutcome, ...] = ()
+    sockets: tuple[SocketSample, ...] = ()
+    counters: dict[str, dict[str, int]] = {}  # host, then nstat's name; zeros are left out
+    settings: dict[str, dict[str, str]] = {}  # host, then the few sysctls that signatures cite
+    qdiscs: tuple[Qdisc, ...] = ()
+    kernel_log: tuple[str, ...] = ()
+    captures: dict[str, bytes] = {}  # host, then a pcap file
+
+    def counter(self, name: str, host: str | None = None) -> int:
+        return sum(values.get(name, 0) for at, values in self.counters.items() if host in (None, at))
+
+    def traces(self) -> list[list[SocketSample]]:
+        """Each socket's samples, in time order."""
+        by_socket = defaultdict(list)
+        for sample in self.sockets:
+            by_socket[sample.name].append(sample)
+        return list(by_socket.values())
+
+    def drops(self, role: QdiscRole) -> int:
+        return sum(qdisc.drops for qdisc in self.qdiscs if qdisc.role == role)
+
+    def unfinished(self) -> str | None:
+        """Why the workloads did not all run to their end, if they did not."""
+        for program in self.programs:
+            if program.failed and program.exit_code is not None:
+                last_words = "".join(f": {line}" for line in program.output.strip().splitlines()[-1:])
+                return f"{program.workload} on {program.host} exited with {program.exit_code}{last_words}"
+        for flow in self.flows:
+            if flow.error:
+                return f"{flow.workload} from {flow.client} to {flow.server} ended with {flow.error}"
+        return "the deadline passed" if self.timed_out else None

@@ -1,0 +1,194 @@
+"""Metrics: one number from each trial, which the candidate must keep within a tolerance."""
+
+import math
+import re
+from typing import ClassVar, Literal
+
+from lab import units
+from lab.evidence.trial import Flow, Trial
+from lab.plan.part import Part
+from lab.units import Share
+
+
+class Metric(Part, frozen=True, kw_only=True):
+    tolerance: Share = "5%"
+    of: str | None = None  # a workload's name; by default all of them
+
+    kind: ClassVar[str]
+    default_unit: ClassVar[str]
+    more_is_better: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        self.require(units.fraction(self.tolerance) > 0, "tolerance must be above 0%")
+        self.require(not self.higher_is_better or units.fraction(self.tolerance) < 1, "nothing could fail")
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind} of {self.of}" if self.of else self.kind
+
+    @property
+    def unit(self) -> str:
+        return self.default_unit
+
+    @property
+    def higher_is_better(self) -> bool:
+        return self.more_is_better
+
+    def measure(self, trial: Trial) -> float | None:
+        """None if the trial holds nothing to measure. An unfinished trial gives the bound it reached."""
+        flows = [flow for flow in trial.flows if self.of in (None, flow.workload)]
+        return self._measure(flows, trial) if flows else None
+
+    def _measure(self, flows: list[Flow], trial: Trial) -> float | None:
+        raise NotImplementedError
+
+
+def _span_s(flows: list[Flow]) -> float:
+    return max(flow.end_s for flow in flows) - min(flow.start_s for flow in flows)
+
+
+class Goodput(Metric, frozen=True, kw_only=True):
+    """Payload delivered by all flows together, from the first one's start to the last one's end."""
+
+    kind = "goodput"
+    default_unit = "bit/s"
+    more_is_better = True
+
+    def _measure(self, flows: list[Flow], trial: Trial) -> float:
+        span_s = _span_s(flows)
+        return 8 * sum(flow.delivered_bytes for flow in flows) / span_s if span_s > 0 else 0.0
+
+
+class CompletionTime(Metric, frozen=True, kw_only=True):
+    """How long the slowest flow or program took."""
+
+    kind = "completion time"
+    default_unit = "s"
+
+    def measure(self, trial: Trial) -> float | None:
+        work = [*trial.flows, *(program for program in trial.programs if not program.service)]
+        return max((w.end_s - w.start_s for w in work if self.of in (None, w.workload)), default=None)
+
+
+class Latency(Metric, frozen=True, kw_only=True):
+    """A percentile of the time from a request's first byte to its response's last."""
+
+    percentile: float = 50
+
+    default_unit = "s"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_within("percentile", self.percentile, 1, 100)
+
+    @property
+    def name(self) -> str:
+        return f"p{self.percentile:g} latency" + (f" of {self.of}" if self.of else "")
+
+    def _measure(self, flows: list[Flow], trial: Trial) -> float | None:
+        latencies = [latency for flow in flows for latency in flow.latencies_s]
+        latencies += [flow.end_s - flow.start_s - sum(flow.latencies_s) for flow in flows if flow.error]
+        return sorted(latencies)[math.ceil(len(latencies) * self.percentile / 100) - 1] if latencies else None
+
+
+class Retransmits(Metric, frozen=True, kw_only=True):
+    """Segments that all hosts together sent again."""
+
+    kind = "retransmits"
+    default_unit = "segments"
+
+    def measure(self, trial: Trial) -> float:
+        return trial.counter("TcpRetransSegs")
+
+
+class ResentPerLost(Metric, frozen=True, kw_only=True):
+    """Data sent again for each byte that never arrived, counted in segments. 1 is the ideal."""
+
+    kind = "resent for each byte lost"
+    default_unit = "x"
+
+    def measure(self, trial: Trial) -> float | None:
+        last = [trace[-1] for trace in trial.traces()]
+        lost = sum((sample.data_segs_out or 0) - (sample.data_segs_in or 0) for sample in last)
+        resent = sum(sample.retransmits or 0 for sample in last)
+        return resent / lost if lost > 0 and resent else None
+
+
+class DatagramLoss(Metric, frozen=True, kw_only=True):
+    """The share of UDP datagrams that did not arrive."""
+
+    kind = "datagram loss"
+    default_unit = "%"
+
+    def _measure(self, flows: list[Flow], trial: Trial) -> float | None:
+        shares = [flow.lost_share for flow in flows if flow.lost_share is not None]
+        return 100 * sum(shares) / len(shares) if shares else None
+
+
+class Instructions(Metric, frozen=True, kw_only=True):
+    """Guest instructions, of both ends and the links between, for each unit of work."""
+
+    per: Literal["byte", "request", "connection"] = "byte"
+
+    default_unit = "instructions"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(self.per in ("byte", "request", "connection"), "per is byte, request or connection")
+
+    @property
+    def name(self) -> str:
+        return f"cost of a {self.per}"
+
+    def _measure(self, flows: list[Flow], trial: Trial) -> float:
+        work = {
+            "byte": sum(flow.delivered_bytes for flow in flows),
+            "request": sum(len(flow.latencies_s) for flow in flows),
+            "connection": len(flows),
+        }
+        return trial.cpu_busy_s * 1e9 / max(work[self.per], 1)
+
+
+class Printed(Metric, frozen=True):
+    """A number that a program printed: the first group in the last match of `pattern`."""
+
+    label: str
+    pattern: str
+    better: Literal["higher", "lower"]
+    printed_unit: str = ""
+
+    def __post_init__(self) -> None:
+        self.require(self.better in ("higher", "lower"), 'better is "higher" or "lower"')
+        super().__post_init__()
+        try:
+            groups = re.compile(self.pattern).groups
+        except re.error as error:
+            self.require(False, f"pattern is no regular expression: {error}")
+        self.require(groups == 1, "pattern needs exactly one group, around the number")
+
+    @property
+    def name(self) -> str:
+        return self.label
+
+    @property
+    def unit(self) -> str:
+        return self.printed_unit
+
+    @property
+    def higher_is_better(self) -> bool:
+        return self.better == "higher"
+
+    def measure(self, trial: Trial) -> float | None:
+        output = "\n".join(
+            program.output for program in trial.programs if self.of in (None, program.workload)
+        )
+        try:
+            value = float(re.findall(self.pattern, output, re.MULTILINE)[-1])
+        except (IndexError, ValueError):
+            return None
+        return value if math.isfinite(value) else None
+
+
+AnyMetric = (
+    Goodput | CompletionTime | Latency | Retransmits | ResentPerLost | DatagramLoss | Instructions | Printed
+)

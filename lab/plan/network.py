@@ -1,0 +1,137 @@
+"""A network as data, and how a Mininet `Topo` becomes one."""
+
+from collections import Counter
+from typing import Any
+
+from mininet.topo import Topo
+
+from lab import units
+from lab.errors import InputError
+from lab.plan.part import Part
+from lab.units import Duration, Rate, Share, Size
+
+MOST_NODES = 250
+ETHERNET_HEADER_BYTES = 14
+
+LinkEnds = tuple[str, str]
+
+
+class Loss(Part, frozen=True):
+    """Loss of single packets: a `share` at random, or the TCP data `segments` with these numbers.
+
+    Segments count from 1 over all connections, retransmissions included. Without `toward`, the
+    name of one end of the link, each direction loses on its own.
+    """
+
+    share: Share | None = None
+    segments: tuple[int, ...] = ()
+    toward: str | None = None
+
+    def __post_init__(self) -> None:
+        self.require((self.share is None) != (not self.segments), "give either share or segments")
+        self.require(len(self.segments) <= 1000, "at most 1,000 segments can be scripted")
+        self.require(all(0 < number < 2**31 for number in self.segments), "segments count from 1")
+        if self.share is not None:
+            self.require(0 < units.fraction(self.share) <= 1, "share must be above 0% and at most 100%")
+
+
+class Link(Part, frozen=True, kw_only=True):
+    """`delay` is one way. `queue` is the buffer of a switch's port; a host's own NIC never drops."""
+
+    ends: LinkEnds
+    rate: Rate | None = None
+    delay: Duration = "0s"
+    queue: Size | None = None
+    burst: Size | None = None
+    loss: Loss | None = None
+    mtu: int = 1500
+    offloads: bool = True
+
+    def __post_init__(self) -> None:
+        self.require(self.ends[0] != self.ends[1], f"{self.ends[0]} is linked to itself")
+        self.require_within("mtu", self.mtu, 576, 65535)
+        self.require_within("delay", units.seconds(self.delay), 0, 2, " s")
+        if self.rate is not None:
+            self.require_within("rate", units.bits_per_second(self.rate), 1e5, 4e11, " bit/s")
+        for field, most in (("queue", 2**30), ("burst", 2**24)):
+            if (size := getattr(self, field)) is not None:
+                self.require(self.rate, f"{field} needs a rate")
+                self.require_within(field, units.size_bytes(size), self.frame_bytes, most, " bytes")
+        if self.loss:
+            self.require(self.loss.toward in (None, *self.ends), f"loss must be toward one of {self.ends}")
+
+    @property
+    def frame_bytes(self) -> int:
+        return self.mtu + ETHERNET_HEADER_BYTES
+
+
+class Network(Part, frozen=True, kw_only=True):
+    hosts: tuple[str, ...]
+    switches: tuple[str, ...] = ()
+    links: tuple[Link, ...] = ()
+    loopback_mtu: int = 65536
+    ipv6: bool = False
+
+    def __post_init__(self) -> None:
+        nodes = {*self.hosts, *self.switches}
+        self.require(self.hosts, "it has no host")
+        self.require(len(nodes) <= MOST_NODES, f"it has {len(nodes)} nodes, and the limit is {MOST_NODES}")
+        self.require_within("loopback_mtu", self.loopback_mtu, 576, 65536)
+        for ends, count in Counter(frozenset(link.ends) for link in self.links).items():
+            self.require(count == 1, f"{' and '.join(sorted(ends))} are linked more than once")
+            self.require(ends <= nodes, f"a link ends at {' and '.join(ends - nodes)}, which is no node")
+        reached = {self.hosts[0]}
+        while found := {n for link in self.links if reached & {*link.ends} for n in link.ends} - reached:
+            reached |= found
+        self.require(nodes <= reached, f"no path leads from {self.hosts[0]} to {sorted(nodes - reached)}")
+
+    def link(self, ends: LinkEnds) -> Link:
+        for link in self.links:
+            if {*link.ends} == {*ends}:
+                return link
+        known = ", ".join(str(link.ends) for link in self.links) or "none"
+        raise InputError(f"the topology has no link {ends}. Its links: {known}")
+
+
+# Mininet's own bookkeeping, and choices of mechanism that do not change what a link delivers.
+_IGNORED = {"node1", "node2", "port1", "port2", "cls", "intf", "intfName1", "intfName2", "addr1", "addr2"}
+_IGNORED |= {"use_htb", "use_tbf", "use_hfsc", "fast", "params1", "params2"}
+
+
+def _link(ends: LinkEnds, info: dict[str, Any]) -> Link:
+    for side in ("params1", "params2"):
+        if set(info.get(side) or ()) - {"ip"}:
+            raise InputError(f"{side} shapes one direction only, which the lab does not do")
+    options = {name: value for name, value in info.items() if name not in _IGNORED and value is not None}
+    if "bw" in options:
+        options["rate"] = f"{options.pop('bw')}Mbit"
+    if "max_queue_size" in options:
+        packets = options.pop("max_queue_size")
+        if "rate" in options:
+            options["queue"] = packets * (options.get("mtu", 1500) + ETHERNET_HEADER_BYTES)
+    if (loss := options.pop("loss", None)) and loss != "0%":
+        share = loss if isinstance(loss, str) else f"{loss}%"
+        options["loss"] = loss if isinstance(loss, Loss) else Loss(share)
+    known = set(Link.__struct_fields__) - {"ends"}
+    if unknown := set(options) - known:
+        supported = ", ".join(sorted(known | {"bw", "max_queue_size"}))
+        raise InputError(f"unknown option {', '.join(sorted(unknown))}. A link takes: {supported}")
+    return Link(ends=ends, **options)
+
+
+def from_topo(topo: Topo, *, ipv6: bool = False) -> Network:
+    if not isinstance(topo, Topo):
+        raise InputError(f"{topo!r} is not a topology. Pass an instance of a mininet.topo.Topo class.")
+    links = []
+    for a, b, info in topo.links(sort=True, withInfo=True):
+        try:
+            links.append(_link((a, b), info))
+        except InputError as error:
+            raise InputError(f"the link from {a} to {b}: {error}") from None
+    return Network(
+        hosts=tuple(topo.hosts()),
+        switches=tuple(topo.switches()),
+        links=tuple(links),
+        loopback_mtu=getattr(topo, "loopback_mtu", 65536),
+        ipv6=ipv6,
+    )

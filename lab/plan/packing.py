@@ -1,0 +1,71 @@
+"""Packing this machine's programs, with their interpreters and libraries, for a guest that has nothing."""
+
+import functools
+import hashlib
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lab import process
+from lab.errors import InputError
+
+MOST_BYTES = 96 * 2**20
+_ELF, _ELF_64_BIT, _ELF_X86_64 = b"\x7fELF", b"\x02", b"\x3e\x00"
+
+
+@dataclass
+class Pack:
+    """Files keep their paths, so that a program finds its libraries as it does here."""
+
+    contents: dict[str, bytes] = field(default_factory=dict)  # by SHA-256
+    files: dict[str, str] = field(default_factory=dict)  # path, then SHA-256
+
+    def add(self, name: str, beside: Path) -> str:
+        """Pack a program or a file and return its path. A bare name is also looked for on PATH."""
+        path = next((p for p in (beside / name, Path(name)) if p.is_file()), None)
+        if path is None or "/" not in name:
+            path = process.find(name) or path
+        if path is None:
+            raise InputError(f"cannot pack {name!r}: it is not on PATH, in {beside} or in {Path.cwd()}")
+        return self._add(Path(os.path.normpath(path.absolute())))
+
+    def _add(self, path: Path) -> str:
+        if str(path) not in self.files:
+            content = self._store(path)
+            if content.startswith(b"#!"):
+                self._add_interpreter(path, content)
+            elif content.startswith(_ELF):
+                if (content[4:5], content[18:20]) != (_ELF_64_BIT, _ELF_X86_64):
+                    raise InputError(f"cannot pack {path}: it is not an x86-64 program")
+                for library in _libraries(path, path.stat().st_mtime_ns):
+                    self._store(library)
+        return str(path)
+
+    def _add_interpreter(self, script: Path, content: bytes) -> None:
+        words = content[2:].partition(b"\n")[0].decode(errors="replace").split()
+        for word in words[: 2 if words and words[0].endswith("/env") else 1]:
+            self.add(word, script.parent)
+
+    def _store(self, path: Path) -> bytes:
+        try:
+            if path.stat().st_size + sum(map(len, self.contents.values())) > MOST_BYTES:
+                raise InputError(f"cannot pack {path}: a scenario's files may total {MOST_BYTES >> 20} MiB")
+            content = path.read_bytes()
+        except OSError as error:
+            raise InputError(f"cannot pack {path}: {error.strerror}") from None
+        digest = hashlib.sha256(content).hexdigest()
+        self.files[str(path)] = digest
+        self.contents[digest] = content
+        return content
+
+
+@functools.cache
+def _libraries(program: Path, _modified_ns: int) -> list[Path]:
+    listing = process.run(["ldd", program], timeout_s=30, check=False).stdout  # fails for a static program
+    if missing := re.findall(r"(\S+) => not found", listing):
+        raise InputError(f"cannot pack {program}: this machine lacks its libraries {', '.join(missing)}")
+    libraries = [Path(os.path.normpath(found)) for found in re.findall(r"(/.*) \(0x", listing)]
+    # glibc opens this one by itself to cancel a thread, as iperf3 does from 3.16.
+    unwinders = [path.with_name("libgcc_s.so.1") for path in libraries if path.name == "libc.so.6"]
+    return libraries + [path for path in unwinders if path.exists()]

@@ -1,0 +1,17 @@
+"""The base of everything that a plan is made of."""
+
+from msgspec import Struct
+
+from lab.errors import InputError
+
+
+class Part(Struct, frozen=True, tag=True, forbid_unknown_fields=True):
+    """Stored under its class name, with every field, so that a changed default cannot change a replay."""
+
+    def require(self, condition: object, problem: str) -> None:
+        if not condition:
+            raise InputError(f"{type(self).__name__}: {problem}")
+
+    def require_within(self, field: str, value: float, low: float, high: float, unit: str = "") -> None:
+        written = getattr(self, field)
+        self.require(low <= value <= high, f"{field}={written!r} must be {low:,.12g} to {high:,.12g}{unit}")

@@ -1,0 +1,79 @@
+"""A plan: all that is needed to run a scenario's trials and judge them, without the scenario's code."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from lab import units
+from lab.plan.events import AnyEvent, Blackout, ChangeLink
+from lab.plan.metrics import AnyMetric
+from lab.plan.network import Network
+from lab.plan.part import Part
+from lab.plan.preconditions import AnyPrecondition, Counted, Drops, Lasts
+from lab.plan.workloads import AnyWorkload, Program
+from lab.units import Duration
+
+MOST_TRIALS = 10_000
+
+
+class Plan(Part, frozen=True, kw_only=True):
+    network: Network
+    workloads: tuple[AnyWorkload, ...]
+    events: tuple[AnyEvent, ...] = ()
+    deadline: Duration = "10s"
+    sample_every: Duration = "10ms"
+    programs: dict[str, str] = {}  # noqa: RUF012 - a command's name, then its path in the guest
+    files: dict[str, str] = {}  # noqa: RUF012 - a path in the guest, then the SHA-256 of what is packed there
+
+    given: tuple[AnyPrecondition, ...] = ()
+    keeps: tuple[AnyMetric, ...] = ()
+    never: tuple[str, ...] = ()  # signatures
+    cpu_bound: bool = False  # the scenario means to fill the guest's CPU
+    trials: int = 8  # before the first verdict
+    most_trials: int = 64
+
+    def __post_init__(self) -> None:
+        waited_for = [w for w in self.workloads if not (isinstance(w, Program) and w.service)]
+        self.require(waited_for, "it has no workload to measure")
+        self.require_within("deadline", units.seconds(self.deadline), 1e-3, 7200, " s")
+        self.require_within("sample_every", units.seconds(self.sample_every), 5e-5, 7200, " s")
+        self.require_within("trials", self.trials, 1, MOST_TRIALS)
+        self.require_within("most_trials", self.most_trials, self.trials, MOST_TRIALS)
+        self._check_timeline()
+        self._check_names()
+
+    def _check_timeline(self) -> None:
+        for step in (*self.workloads, *self.events):
+            early = step.at is None or units.seconds(step.at) < units.seconds(self.deadline)
+            step.require(early, f"at={step.at!r} is not before the deadline, {self.deadline}")
+            for host in step.hosts(self.network):
+                step.require(host in self.network.hosts, self._no_host(host))
+            if isinstance(step, Blackout | ChangeLink):
+                link = self.network.link(step.link)
+            if isinstance(step, ChangeLink):
+                step.require(step.rate is None or link.rate, "the link has no rate to change")
+                step.applied_to(link)
+
+    def _check_names(self) -> None:
+        names = self.workload_names()
+        for what, given in (("workload", names), ("metric", [metric.name for metric in self.keeps])):
+            for name, count in Counter(given).items():
+                self.require(count == 1, f"more than one {what} is named {name!r}")
+        for metric in self.keeps:
+            metric.require(metric.of in (None, *names), f"no workload is named {metric.of!r}, only {names}")
+        for precondition in self.given:
+            if isinstance(precondition, Drops) and precondition.link:
+                self.network.link(precondition.link)
+            if isinstance(precondition, Counted) and precondition.on:
+                precondition.require(precondition.on in self.network.hosts, self._no_host(precondition.on))
+
+    def _no_host(self, host: str) -> str:
+        return f"the topology has no host {host!r}. Its hosts: {', '.join(self.network.hosts)}"
+
+    def workload_names(self) -> list[str]:
+        return [w.name or f"{type(w).__name__.lower()}{n}" for n, w in enumerate(self.workloads, start=1)]
+
+    def preconditions(self) -> Iterator[AnyPrecondition]:
+        """The scenario's own, and those that go without saying: loss and events met some traffic."""
+        yield from self.given
+        yield from (Drops(link.ends, share="0%") for link in self.network.links if link.loss)
+        yield from (Lasts(event.at) for event in self.events if event.at is not None)

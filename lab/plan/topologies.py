@@ -1,0 +1,75 @@
+"""The built-in topologies. Each is an ordinary Mininet `Topo`, and takes any further link options."""
+
+from itertools import pairwise
+from typing import Any
+
+from mininet.topo import Topo
+
+from lab import units
+from lab.errors import InputError
+from lab.plan.network import MOST_NODES
+from lab.units import Duration, Rate
+
+
+def _part_of(rtt: Duration, parts: int) -> Duration:
+    return f"{units.seconds(rtt) * 1e6 / parts:.12g}us"
+
+
+def _numbered(name: str, count: int) -> list[str]:
+    if not 1 <= count < MOST_NODES:
+        raise InputError(f"a topology takes 1 to {MOST_NODES - 1} of {name!r}, not {count}")
+    return [f"{name}{number}" for number in range(1, count + 1)]
+
+
+class Bottleneck(Topo):  # type: ignore[misc]
+    """server --fast-- switch --slow-- client. Several clients (client1, ...) have a slow link each.
+
+    `queue`, `burst` and `loss` belong to the slow links; `bottleneck` names the first of those.
+    """
+
+    def build(
+        self,
+        fast: Rate = "10Gbit",
+        slow: Rate = "1Gbit",
+        *,
+        rtt: Duration = "400us",
+        clients: int = 1,
+        mtu: int = 1500,
+        offloads: bool = True,
+        **slow_link: Any,
+    ) -> None:
+        self.clients = ["client"] if clients == 1 else _numbered("client", clients)
+        self.bottleneck = ("switch", self.clients[0])
+        every_link = {"mtu": mtu, "offloads": offloads}
+        self.addSwitch("switch")
+        self.addLink(self.addHost("server"), "switch", rate=fast, delay=_part_of(rtt, 2), **every_link)
+        for client in self.clients:
+            self.addLink("switch", self.addHost(client), rate=slow, **every_link, **slow_link)
+
+
+class Mesh(Topo):  # type: ignore[misc]
+    """node1 ... nodeN on one switch, with `rtt` between any two."""
+
+    def build(self, nodes: int = 8, *, rate: Rate = "10Gbit", rtt: Duration = "500us", **link: Any) -> None:
+        self.addSwitch("switch")
+        for node in _numbered("node", nodes):
+            self.addLink(self.addHost(node), "switch", rate=rate, delay=_part_of(rtt, 4), **link)
+
+
+class Chain(Topo):  # type: ignore[misc]
+    """Hosts in a row (client, proxy, server), with a switch and `rtt` between each two neighbours."""
+
+    def build(self, *hosts: str, rate: Rate = "10Gbit", rtt: Duration = "200us", **link: Any) -> None:
+        row = [self.addHost(host) for host in hosts or ("client", "proxy", "server")]
+        for number, neighbours in enumerate(pairwise(row), start=1):
+            switch = self.addSwitch(f"switch{number}")
+            for host in neighbours:
+                self.addLink(host, switch, rate=rate, delay=_part_of(rtt, 4), **link)
+
+
+class Loopback(Topo):  # type: ignore[misc]
+    """One host, named "host", that talks to itself."""
+
+    def build(self, mtu: int = 65536) -> None:
+        self.loopback_mtu = mtu
+        self.addHost("host")

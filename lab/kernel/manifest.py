@@ -36,7 +36,12 @@ def of_source(tree: Path, *, memo: Path | None = None) -> Manifest:
             *("--exclude-per-directory=.gitignore", "--exclude=!/*"),
             cwd=tree,
         ).stdout
-    return of_files(tree, filter(_is_source, listing.split("\0")), memo=memo)
+    manifest = of_files(tree, filter(_is_source, listing.split("\0")), memo=memo)
+    for link in (tree / name for name, content in manifest.items() if content.startswith("link:")):
+        # What it names could change, or be another file in the lab's copy, with the manifest none the wiser.
+        if link.exists() and (link.readlink().is_absolute() or tree.resolve() not in link.resolve().parents):
+            raise InputError(f"{link} is an absolute link or leaves the tree. Put a copy in its place.")
+    return manifest
 
 
 def of_files(tree: Path, names: Iterable[str], *, memo: Path | None = None) -> Manifest:

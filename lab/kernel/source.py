@@ -35,9 +35,8 @@ def open_source(path: Path | None, say: Callable[[str], None]) -> Source:
         return _from_package(say)
     path = path.resolve()
     if path.is_dir():
-        require_kernel_tree(path, name=str(path))
-        memo = cache.folder("checksums") / f"{cache.key(str(path))}.json"
-        return Source(name=str(path), tree=path, files=manifest.of_source(path, memo=memo))
+        _require_kernel_tree(path, name=str(path))
+        return Source(name=str(path), tree=path, files=manifest.of_source(path, memo=_memo(path)))
     if not path.is_file():
         raise InputError(f"{path} does not exist. Give a kernel source tree or a tarball of one.")
     try:
@@ -47,7 +46,16 @@ def open_source(path: Path | None, say: Callable[[str], None]) -> Source:
     return _cached(str(path), sha256, lambda draft: _unpack(path, draft, say))
 
 
-def require_kernel_tree(tree: Path, *, name: str) -> None:
+def forget_tree(tree: Path) -> None:
+    """Drop what the cache remembers of a tree that will not be built again."""
+    _memo(tree.resolve()).unlink(missing_ok=True)
+
+
+def _memo(tree: Path) -> Path:
+    return cache.folder("checksums") / f"{cache.key(str(tree))}.json"
+
+
+def _require_kernel_tree(tree: Path, *, name: str) -> None:
     for part in ("Makefile", "Kconfig", "arch/x86/Kconfig"):
         if not (tree / part).is_file():
             raise InputError(f"{name} is not a Linux source tree: it has no {part}")
@@ -95,6 +103,6 @@ def _unpack(tarball: Path, draft: Path, say: Callable[[str], None]) -> None:
         raise InputError(f"{tarball} is not a whole tarball:\n{cause}") from None
     inside = list(unpacked.iterdir())
     top = inside[0] if len(inside) == 1 and not inside[0].is_symlink() else unpacked
-    require_kernel_tree(top, name=str(tarball))
+    _require_kernel_tree(top, name=str(tarball))
     tree = top.rename(draft / "tree")
     (draft / "manifest.json").write_bytes(msgspec.json.encode(manifest.of_source(tree)))

@@ -21,6 +21,8 @@ def resolve(
 ) -> Target:
     """Find, download or build the kernel that `spec` names. `say` gets a line for each slow step."""
     sysctls = read_sysctl_files(sysctl_files)  # first, so that a typo costs no download
+    if sysctl_files and not sysctls:
+        say(f"warning: there are no settings in {', '.join(map(str, sysctl_files))}")
     return replace(_kernel(spec, say), sysctls=sysctls)
 
 

@@ -1,0 +1,119 @@
+"""Small files in the real formats: a bzImage's header, ELF modules, .deb packages, an apt repository."""
+
+import gzip
+import hashlib
+import io
+import lzma
+import struct
+import subprocess
+import tarfile
+
+import pytest
+import zstandard
+
+RELEASE = "6.1.0-test"
+COMPRESSORS = {".xz": lzma.compress, ".gz": gzip.compress, ".zst": zstandard.compress, ".ko": bytes}
+
+
+class Make:
+    release = RELEASE
+
+    @staticmethod
+    def bzimage(release=RELEASE, *, is_64_bit=True):
+        image = bytearray(1024 + 4096)
+        struct.pack_into("<B2xI", image, 0x1F1, 1, 4096 // 16)
+        struct.pack_into("<2s2x4sH6xH", image, 0x1FE, b"\x55\xaa", b"HdrS", 0x20F, 0x100)
+        image[0x236] = is_64_bit
+        struct.pack_into("64s", image, 0x300, f"{release} (a@b) #1 SMP".encode())
+        return bytes(image)
+
+    @staticmethod
+    def module(*, depends="", softdep="", release=RELEASE):
+        info = f"depends={depends}\0softdep={softdep}\0vermagic={release} SMP mod_unload \0".encode()
+        names = b"\0.shstrtab\0.modinfo\0"
+        table_at = 64 + len(names) + len(info)
+        header = struct.pack(
+            "<16sHHIQQQI6H", b"\x7fELF\2\1\1", 1, 62, 1, 0, 0, table_at, 0, 64, 0, 0, 64, 3, 1
+        )
+        sections = [(0, 0, 0, 0), (1, 3, 64, len(names)), (11, 1, 64 + len(names), len(info))]
+        table = b"".join(struct.pack("<II16xQQ24x", *section) for section in sections)
+        return header + names + info + table + b"~Module signature appended~\n"
+
+    @staticmethod
+    def tree(folder, files):
+        """Write files, compressing each module as its name says."""
+        for name, content in files.items():
+            path = folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(COMPRESSORS.get(path.suffix, bytes)(content))
+        return folder
+
+    @staticmethod
+    def deb(path, files, *, architecture="amd64"):
+        """A package. Among `files`, bytes are a file's content and a string is a link's target."""
+        control = f"Package: test\nVersion: 1\nArchitecture: {architecture}\nMaintainer: t\nDescription: t\n"
+        members = {
+            "debian-binary": b"2.0\n",
+            "control.tar.gz": gzip.compress(_tar({"./control": control.encode()})),
+            "data.tar.xz": lzma.compress(_tar(files)),
+        }
+        archive = b"!<arch>\n"
+        for name, content in members.items():
+            archive += f"{name:16}{0:<12}{0:<6}{0:<6}{644:<8}{len(content):<10}`\n".encode()
+            archive += content + b"\n" * (len(content) % 2)
+        path.write_bytes(archive)
+        return path
+
+
+def _tar(files):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, content in files.items():
+            member = tarfile.TarInfo(name)
+            if isinstance(content, str):
+                member.type, member.linkname = tarfile.SYMTYPE, content
+                archive.addfile(member)
+            else:
+                member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
+    return buffer.getvalue()
+
+
+@pytest.fixture
+def make():
+    return Make
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tmp_path / "cache/tcplab"
+
+
+@pytest.fixture
+def publish(tmp_path, monkeypatch, own_cache):
+    """Make the real apt see a local repository and nothing else. Each call replaces its packages."""
+    pool, state = tmp_path / "pool", tmp_path / "apt"
+    for folder in (pool, state / "lists/partial", state / "etc/apt.conf.d", state / "etc/sources.list.d"):
+        folder.mkdir(parents=True)
+    (state / "status").touch()
+    (state / "etc/sources.list").write_text(f"deb [trusted=yes] copy:{pool} ./\n")
+    (state / "apt.conf").write_text(
+        f'Dir::Etc "{state}/etc"; Dir::State "{state}"; Dir::State::status "{state}/status";\n'
+        f'Dir::Cache "{state}"; Acquire::Languages "none";\n'
+    )
+    monkeypatch.setenv("APT_CONFIG", str(state / "apt.conf"))
+
+    def publish(*packages):
+        index = ""
+        for name, version, depends, files in packages:
+            content = Make.deb(pool / f"{name}_{version}_amd64.deb", files).read_bytes()
+            index += (
+                f"Package: {name}\nVersion: {version}\nArchitecture: amd64\nDepends: {depends or 'kmod'}\n"
+                f"Filename: {name}_{version}_amd64.deb\nSize: {len(content)}\n"
+                f"SHA256: {hashlib.sha256(content).hexdigest()}\n\n"
+            )
+        (pool / "Packages").write_text(index)
+        subprocess.run(["apt-get", "update"], check=True, capture_output=True)
+
+    return publish

@@ -12,13 +12,15 @@ from pathlib import Path
 from lab import cache, process
 from lab.errors import InputError, LabError
 from lab.kernel.bisect import Mark
-from lab.kernel.build import DoesNotBuild
 from lab.kernel.git import git
 from lab.kernel.source import forget_tree
 
+# Takes a checkout and its title, and returns a target or raises DoesNotBuild.
+Build = Callable[[Path, str], str]
+
 
 class CommitRange:
-    def __init__(self, worktree: Path, *, good: str, bad: str, build: Callable[[Path], str]) -> None:
+    def __init__(self, worktree: Path, *, good: str, bad: str, build: Build) -> None:
         self.good, self.bad = good, bad
         self._worktree = worktree
         self._build = build
@@ -57,10 +59,7 @@ class CommitRange:
     def target(self, point: str) -> str:
         if point not in self._built:
             self._git("read-tree", "--reset", "-u", point)
-            try:
-                self._built[point] = self._build(self._worktree)
-            except DoesNotBuild as error:
-                raise DoesNotBuild(str(error).replace(str(self._worktree), self.title(point))) from None
+            self._built[point] = self._build(self._worktree, self.title(point))
         return self._built[point]
 
     def _git(self, *arguments: str) -> str:
@@ -68,8 +67,8 @@ class CommitRange:
 
 
 @contextlib.contextmanager
-def commit_range(source: Path, *, good: str, bad: str, build: Callable[[Path], str]) -> Iterator[CommitRange]:
-    """The commits from `good` to `bad` in the repository `source`. `build` makes a target of a checkout."""
+def commit_range(source: Path, *, good: str, bad: str, build: Build) -> Iterator[CommitRange]:
+    """The commits from `good` to `bad` in the repository `source`."""
     repository = _repository(source)
     first, last = _commit(source, good), _commit(source, bad)
     if first == last:

@@ -21,6 +21,7 @@ class DoesNotBuild(InputError):
 def build_kernel(
     *,
     source: Path | None = None,
+    source_name: str | None = None,
     fault: str = NO_FAULT,
     patches: Sequence[Path] = (),
     jobs: int | None = None,
@@ -33,7 +34,7 @@ def build_kernel(
         source = Path(named)
     with tempfile.TemporaryDirectory() as overlay:
         wanted = apply(open_source(source, say), all_patches, Path(overlay))
-        name = " + ".join([wanted.source.name, *(patch.name for patch in all_patches)])
+        name = " + ".join([source_name or wanted.source.name, *(patch.name for patch in all_patches)])
 
         def fill(draft: Path) -> None:
             with open_workshop(f"{wanted.source.series}-{recipe}", say) as workshop:

@@ -45,10 +45,10 @@ def repository(tmp_path):
     return Repository(tmp_path / "linux")
 
 
-def build(worktree):
+def build(worktree, title):
     state = (worktree / "state").read_text()
     if "broken" in state:
-        raise DoesNotBuild(f"{worktree} does not build")
+        raise DoesNotBuild(f"{title} does not build")
     return state
 
 

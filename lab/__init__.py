@@ -1,0 +1,75 @@
+"""tcplab: a regression lab for Linux networking.
+
+The names here are the whole public Python API, for writing scenarios. See docs/scenarios.md.
+"""
+
+from lab.plan.events import Blackout, Capture, ChangeLink, Offloads, SendFailures, Sysctl
+from lab.plan.metrics import (
+    CompletionTime,
+    DatagramLoss,
+    Goodput,
+    Instructions,
+    Latency,
+    Printed,
+    ResentPerLost,
+    Retransmits,
+)
+from lab.plan.network import Loss
+from lab.plan.preconditions import Counted, Delivers, Drops, Finishes, Lasts, Reaches, SendsFailed
+from lab.plan.topologies import Bottleneck, Chain, Loopback, Mesh
+from lab.plan.workloads import Bulk, Iperf3, MeshConnect, Program, Reply, Requests, ScriptedPeer, Socket
+from lab.plugin.fixture import Lab
+from lab.signatures.bimodal import SIGNATURE as Bimodal
+from lab.signatures.bottleneck_drops import SIGNATURE as BottleneckDrops
+from lab.signatures.cwnd_collapse import SIGNATURE as CwndCollapse
+from lab.signatures.listen_overflow import SIGNATURE as ListenOverflow
+from lab.signatures.options_lost import SIGNATURE as OptionsLost
+from lab.signatures.push_stall import SIGNATURE as PushStall
+from lab.signatures.retransmit_stall import SIGNATURE as RetransmitStall
+from lab.signatures.sack_off import SIGNATURE as SackOff
+
+__all__ = [
+    "Bimodal",
+    "Blackout",
+    "Bottleneck",
+    "BottleneckDrops",
+    "Bulk",
+    "Capture",
+    "Chain",
+    "ChangeLink",
+    "CompletionTime",
+    "Counted",
+    "CwndCollapse",
+    "DatagramLoss",
+    "Delivers",
+    "Drops",
+    "Finishes",
+    "Goodput",
+    "Instructions",
+    "Iperf3",
+    "Lab",
+    "Lasts",
+    "Latency",
+    "ListenOverflow",
+    "Loopback",
+    "Loss",
+    "Mesh",
+    "MeshConnect",
+    "Offloads",
+    "OptionsLost",
+    "Printed",
+    "Program",
+    "PushStall",
+    "Reaches",
+    "Reply",
+    "Requests",
+    "ResentPerLost",
+    "RetransmitStall",
+    "Retransmits",
+    "SackOff",
+    "ScriptedPeer",
+    "SendFailures",
+    "SendsFailed",
+    "Socket",
+    "Sysctl",
+]

@@ -26,7 +26,7 @@ struct end {
 	struct op op;
 	int fd;
 	int pipe[2];
-	int64_t node, rounds, to_send, to_receive, write_size, method, read_size, read_pause;
+	int64_t node, rounds, to_send, to_receive, write_size, method, read_size, read_pause, rcvlowat;
 	int64_t received;
 };
 
@@ -64,6 +64,7 @@ static struct end describe_end(const struct op *op)
 		.method = op_number(op, "method"),
 		.read_size = op_number(op, "read_size"),
 		.read_pause = op_number(op, "read_pause"),
+		.rcvlowat = op_number(op, "rcvlowat"),
 	};
 
 	if (end.method == SENDFILE && payload_file < 0) {
@@ -136,6 +137,10 @@ static int send_message(struct end *end)
 static int receive_message(struct end *end)
 {
 	for (int64_t left = end->to_receive, got; left; left -= got) {
+		/* A low-water mark above what is still to come would never wake the reader. */
+		if (end->rcvlowat && (left < end->rcvlowat || left == end->to_receive))
+			setsockopt(end->fd, SOL_SOCKET, SO_RCVLOWAT,
+				   &(int){ left < end->rcvlowat ? left : end->rcvlowat }, sizeof(int));
 		got = recv(end->fd, payload, left < end->read_size ? left : end->read_size, MSG_TRUNC);
 		if (got <= 0)
 			return got ? errno : CLOSED_EARLY;

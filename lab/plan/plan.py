@@ -3,7 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
+import msgspec
+
 from lab import units
+from lab.errors import InputError
 from lab.plan.events import AnyEvent, Blackout, ChangeLink
 from lab.plan.metrics import AnyMetric
 from lab.plan.network import Network
@@ -68,6 +71,13 @@ class Plan(Part, frozen=True, kw_only=True):
 
     def _no_host(self, host: str) -> str:
         return f"the topology has no host {host!r}. Its hosts: {', '.join(self.network.hosts)}"
+
+    def as_stored(self) -> "Plan":
+        """Through JSON and back, which checks every type. What runs is then exactly what a replay reads."""
+        try:
+            return msgspec.json.decode(msgspec.json.encode(self), type=Plan)
+        except (TypeError, msgspec.ValidationError) as error:
+            raise InputError(f"the plan is not valid: {error}") from None
 
     def workload_names(self) -> list[str]:
         return [w.name or f"{type(w).__name__.lower()}{n}" for n, w in enumerate(self.workloads, start=1)]

@@ -11,7 +11,7 @@ from lab.backends.job.timeline import Timeline, fabric_for
 from lab.backends.job.traffic import Traffic
 from lab.plan.events import Blackout, SendFailures, Sysctl
 from lab.plan.plan import Plan
-from lab.plan.workloads import Program
+from lab.plan.workloads import Program, Requests
 from lab.targets import Target
 
 BASE_MODULES = ("af_packet", "ipv6", "veth", "sch_tbf", "sch_netem", "inet_diag", "tcp_diag")
@@ -44,6 +44,10 @@ def prologue(target: Target, modules: Iterable[str] = ()) -> bytes:
     return b"".join([*loading, *wiring.target_settings(ROOT_NODE, settings)])
 
 
+def _entropy(seed: object) -> bytes:
+    return hashlib.sha256(str(seed).encode()).digest()
+
+
 class BlockJob:
     """The agent answers with one frame for the link check, then one for each trial."""
 
@@ -52,14 +56,15 @@ class BlockJob:
         self.fabric = fabric_for(plan)
         self.tasks = Traffic(plan, self.fabric, Random(0)).tasks
 
-    def compile(self, contents: Mapping[str, bytes], seeds: Iterable[int]) -> bytes:
-        check = b"".join([*wiring.build(self.fabric), *link_check.ops(self.fabric)])
+    def compile(self, contents: Mapping[str, bytes], seeds: tuple[int, ...]) -> bytes:
+        check = b"".join([*wiring.build(self.fabric), *self._warm_up(), *link_check.ops(self.fabric)])
+        limit = link_check.duration_ns(self.fabric) + _GRACE_NS
         topology = b"".join(wiring.build(self.fabric, survey.applied(self._target)))
         return b"".join(
             [
                 prologue(self._target, self._modules()),
                 *(op("file", path=path, content=content) for path, content in self._files(contents)),
-                op("trial", ops=check, limit=link_check.duration_ns(self.fabric) + _GRACE_NS),
+                op("trial", ops=check, entropy=_entropy(seeds), limit=limit),
                 *(self._trial(topology, seed) for seed in seeds),
             ]
         )
@@ -85,6 +90,14 @@ class BlockJob:
             if isinstance(workload, Program):
                 yield from ((path, text.encode()) for path, text in workload.files.items())
 
+    def _warm_up(self) -> Iterator[bytes]:
+        """A kernel's first connection spends 6 ms on making hash secrets, which no trial should pay for."""
+        host = self._plan.network.hosts[0]
+        plan = Plan(network=self._plan.network, workloads=(Requests(client=host, server=host),))
+        yield op("watch", node=self.fabric.nodes[host], doing="list sockets", needs="tcp_diag")
+        yield from Traffic(plan, self.fabric, Random(0)).ops()
+        yield op("start", deadline=10**9, sample_every=10**9) + op("finish")
+
     def _trial(self, topology: bytes, seed: int) -> bytes:
         plan, nodes = self._plan, self.fabric.nodes
         random = Random(seed)  # only random() itself is promised to stay the same across Python versions
@@ -107,5 +120,4 @@ class BlockJob:
             *(op("qdiscs", node=node) for node in nodes.values()),
             *(op("read", node=host, paths=strings(_EVIDENCE)) for host in hosts),
         ]
-        entropy = hashlib.sha256(str(seed).encode()).digest()
-        return op("trial", ops=b"".join(steps), entropy=entropy, limit=deadline + _GRACE_NS)
+        return op("trial", ops=b"".join(steps), entropy=_entropy(seed), limit=deadline + _GRACE_NS)

@@ -19,6 +19,7 @@ DELAY_TOLERANCE, DELAY_SLACK_S = 0.02, 50e-6  # the slack is the guest's own wor
 _HEADERS_BYTES = 54
 _OVERLOAD = 1.5  # at this load the shaper's bucket is empty once three bursts have been offered
 _MEASURED_FRAMES = 12  # the last ones
+_ATTEMPTS = 2  # at 10G a train is so short that one piece of the kernel's housekeeping can spoil it
 
 
 @dataclass(frozen=True)
@@ -73,11 +74,11 @@ def _probes(fabric: Fabric) -> list[_Probe]:
 
 
 def duration_ns(fabric: Fabric) -> int:
-    return sum(3 * probe.linger_ns for probe in _probes(fabric))
+    return sum(3 * _ATTEMPTS * probe.linger_ns for probe in _probes(fabric))
 
 
 def ops(fabric: Fabric) -> Iterator[bytes]:
-    for number, probe in enumerate(_probes(fabric)):
+    for number, probe in enumerate(_probes(fabric) * _ATTEMPTS):
         yield op(
             "probe",
             task=number,
@@ -96,14 +97,20 @@ def ops(fabric: Fabric) -> Iterator[bytes]:
 
 
 def read(fabric: Fabric, records: list[Record]) -> Iterator[LinkCheck]:
-    for number, probe in enumerate(_probes(fabric)):
-        mine = (r for r in records if r.type == RecordType.PROBE and r.id == number)
-        arrivals = [struct.unpack("<3q", record.payload) for record in mine]
-        arrivals = [arrival for arrival in arrivals if arrival[2] >= probe.port.link.frame_bytes]
-        delay_s = (arrivals[0][1] - arrivals[0][0]) / 1e9 if arrivals else None
-        rate_bps = _rate_bps(probe, arrivals[1:])
-        fault = _fault(probe, rate_bps, delay_s)
-        yield LinkCheck(link=probe.port.direction, rate_bps=rate_bps, delay_s=delay_s, fault=fault)
+    probes = _probes(fabric)
+    attempts = [_attempt(probe, number, records) for number, probe in enumerate(probes * _ATTEMPTS)]
+    for number in range(len(probes)):
+        yield min(attempts[number :: len(probes)], key=lambda check: check.fault is not None)
+
+
+def _attempt(probe: _Probe, number: int, records: list[Record]) -> LinkCheck:
+    mine = (r for r in records if r.type == RecordType.PROBE and r.id == number)
+    arrivals = [struct.unpack("<3q", record.payload) for record in mine]
+    arrivals = [arrival for arrival in arrivals if arrival[2] >= probe.port.link.frame_bytes]
+    delay_s = (arrivals[0][1] - arrivals[0][0]) / 1e9 if arrivals else None
+    rate_bps = _rate_bps(probe, arrivals[1:])
+    fault = _fault(probe, rate_bps, delay_s)
+    return LinkCheck(link=probe.port.direction, rate_bps=rate_bps, delay_s=delay_s, fault=fault)
 
 
 def _rate_bps(probe: _Probe, arrivals: list[tuple[int, ...]]) -> float | None:

@@ -29,7 +29,6 @@ _METHODS = {"send": 0, "sendfile": 1, "splice": 2}
 _SIZE_OPTIONS = {
     "sndbuf": (socket.SOL_SOCKET, socket.SO_SNDBUF),
     "rcvbuf": (socket.SOL_SOCKET, socket.SO_RCVBUF),
-    "rcvlowat": (socket.SOL_SOCKET, socket.SO_RCVLOWAT),
     "notsent_lowat": (socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT),
     "max_segment": (socket.IPPROTO_TCP, socket.TCP_MAXSEG),
     "window_clamp": (socket.IPPROTO_TCP, socket.TCP_WINDOW_CLAMP),
@@ -121,6 +120,7 @@ class Traffic:
             "write_size": units.size_bytes(end.write_size),
             "read_size": units.size_bytes(end.read_size),
             "read_pause": units.nanoseconds(end.read_pause),
+            "rcvlowat": units.size_bytes(end.rcvlowat or 0),
         }
 
     def _listen(self, task: Task, end: Socket, backlog: int, rounds: int = 1) -> None:

@@ -1,0 +1,52 @@
+"""The `tcplab` command. Commands import what they need as they start, so that --help answers at once."""
+
+import signal
+import sys
+import traceback
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from lab.cli import doctor, kernel, measure
+from lab.errors import LabError
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"tcplab {metadata.version('tcplab')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _tcplab(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """A regression lab for Linux networking."""
+
+
+_GATE_EXAMPLE = "Example: tcplab gate --baseline apt:linux-image-cloud-amd64 --candidate ~/linux"
+app.command(epilog=_GATE_EXAMPLE)(measure.gate)
+app.command(epilog="Example: tcplab run --target /boot/vmlinuz --sysctl tuning.conf")(measure.run)
+app.command(epilog="Example: tcplab reproduce sack-off")(measure.reproduce)
+app.command()(measure.replay)
+app.command()(doctor.doctor)
+app.add_typer(kernel.app, name="kernel")
+
+
+def main() -> None:
+    # A CI system cancels with SIGTERM. Ending as for Ctrl-C stops the guests and writes the JUnit report.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="tcplab")
+    except LabError as error:
+        typer.echo(f"tcplab: error: {error}", err=True)
+        sys.exit(error.exit_code)
+    except Exception:  # Python's own exit code for this, 1, would read as a regression
+        traceback.print_exc()
+        typer.echo("tcplab: error: this is a bug in tcplab, and says nothing about the kernels", err=True)
+        sys.exit(LabError.exit_code)

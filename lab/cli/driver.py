@@ -1,0 +1,96 @@
+"""Drives pytest, the one runner, for the commands that run scenarios."""
+
+import contextlib
+import io
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from lab import plugin, process
+from lab.errors import InputError, LabError
+from lab.judge.verdicts import RunVerdict
+from lab.plugin.session import INTERRUPTED, LabSession
+from lab.runner.request import Request
+
+# What a user has set up for their own tests must not change a gate.
+_ISOLATION = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
+
+
+def built_in_scenarios() -> Path:
+    """Inside the package when installed from a wheel, and beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    return package / "scenarios" if (package / "scenarios").is_dir() else package.parent / "scenarios"
+
+
+class _Registrar:
+    def __init__(self, session: LabSession) -> None:
+        self._session = session
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.pluginmanager.register(self._session, plugin.SESSION)
+
+
+def _arguments(paths: Sequence[Path], keyword: str, junit: Path | None) -> list[str]:
+    files = [Path(str(path).partition("::")[0]).resolve() for path in paths]
+    for file in files:
+        if not file.exists():
+            raise InputError(f"there is no scenario file or folder {file}")
+    if junit and (
+        junit.is_dir() or not os.access(next(p for p in junit.absolute().parents if p.exists()), os.W_OK)
+    ):
+        raise InputError(f"cannot write the JUnit report to {junit}")
+    folders = [str(file if file.is_dir() else file.parent) for file in files]
+    return [
+        *(str(path.resolve()) for path in paths),
+        *(
+            "-c",
+            os.devnull,
+            f"--rootdir={os.path.commonpath(folders)}",
+            f"--confcutdir={os.path.commonpath(folders)}",
+        ),
+        *("-p", "lab.plugin", "-p", "no:cacheprovider", "-p", "no:faulthandler", "-q", "--tb=short"),
+        *("--import-mode=importlib", "-o", f"pythonpath={shlex.join(folders)}"),
+        *("-o", "junit_suite_name=tcplab", f"-k={keyword}"),
+        *([f"--junit-xml={junit}"] if junit else []),
+    ]
+
+
+def drive(
+    request: Request,
+    *,
+    paths: Sequence[Path] | None = None,
+    keyword: str = "",
+    junit: Path | None = None,
+    collect_only: bool = False,
+) -> LabSession:
+    """Returns the finished session, or raises what kept it from a verdict."""
+    session, chatter = LabSession(request), io.StringIO()
+    arguments = (
+        _arguments(paths or [built_in_scenarios()], keyword, junit) + ["--collect-only"] * collect_only
+    )
+    with mock.patch.dict(os.environ, _ISOLATION), contextlib.redirect_stdout(chatter):
+        status = pytest.main(arguments, plugins=[_Registrar(session)])
+    if session.exit_code == INTERRUPTED:
+        raise KeyboardInterrupt
+    if session.error:
+        raise session.error
+    if status == pytest.ExitCode.USAGE_ERROR and not session.verdict and not session.reproductions:
+        raise InputError("pytest could not load the scenarios, as it says above")
+    if status == InputError.exit_code:
+        raise InputError("pytest could not select the scenarios, as it says above")
+    if status != session.exit_code or not (session.verdict or session.reproductions or collect_only):
+        raise LabError(f"pytest ended with no verdict:\n{process.last_lines(chatter.getvalue(), 40)}")
+    return session
+
+
+def gate(
+    request: Request, *, paths: Sequence[Path] | None = None, keyword: str = "", junit: Path | None = None
+) -> RunVerdict:
+    """`gate` or `run`, as the request says."""
+    verdict = drive(request, paths=paths, keyword=keyword, junit=junit).verdict
+    assert verdict is not None
+    return verdict

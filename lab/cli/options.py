@@ -1,0 +1,43 @@
+"""Options that several commands share, and the one way in which they print JSON."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Paths = Annotated[
+    list[Path] | None,
+    typer.Argument(
+        metavar="[SCENARIOS]...", help="Your own scenario files or folders, in place of the built-in ones."
+    ),
+]
+Keyword = Annotated[
+    str, typer.Option("-k", metavar="EXPR", help="Only the scenarios that match, as in pytest.")
+]
+Suite = Annotated[
+    str, typer.Option(metavar="quick|full", help="`full` adds the scenarios that are marked so.")
+]
+Seed = Annotated[int, typer.Option(metavar="N", help="The same seed gives the same trials.")]
+Jobs = Annotated[
+    int | None, typer.Option(metavar="N", help="Guests side by side. By default, one for each core.")
+]
+Backend = Annotated[str, typer.Option(metavar="NAME", help="Where the trials run.")]
+Results = Annotated[Path, typer.Option(metavar="DIR", help="Where runs are stored, a folder each.")]
+Watchdog = Annotated[
+    float, typer.Option(metavar="SECONDS", help="A guest that is silent for this long has hung.")
+]
+Policy = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Tolerances, accepted regressions and waivers.")
+]
+Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a JUnit report too.")]
+Sysctls = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", help="Settings for that target. Repeatable.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
+
+
+def print_json(document: object) -> None:
+    import msgspec
+
+    sys.stdout.write(msgspec.json.format(msgspec.json.encode(document)).decode() + "\n")

@@ -1,0 +1,1 @@
+"""The one judge: trials and a plan's checks go in, and verdicts come out."""

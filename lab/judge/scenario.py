@@ -1,0 +1,239 @@
+"""The verdict on one scenario at one look: the candidate against the baseline, or a target alone."""
+
+from lab import signatures, stats
+from lab.evidence.block import Failure
+from lab.judge import metrics
+from lab.judge.measurement import Measurement
+from lab.judge.policy import Policy
+from lab.judge.verdicts import ScenarioVerdict, Verdict, worst
+from lab.plan.metrics import Goodput
+from lab.plan.plan import Plan
+from lab.signatures import bimodal, kernel_warning
+from lab.signatures.signature import Finding, Signature
+
+SUITE_ALPHA = 0.01  # the chance of a false regression, over all of a gate's scenarios and looks
+_EXPLAINING_ALPHA = 0.01  # for a signature that only explains a regression, and decides nothing
+
+_FAILURE_ADVICE = {
+    "panic": "The console's last lines are in the evidence.",
+    "hang": "The console's last lines are in the evidence. On a very slow machine, raise --watchdog.",
+    "missing-feature": "Build the kernel with it, or give the target its modules too.",
+}
+
+
+def checks_in(plan: Plan) -> int:
+    """How many tests share the suite's alpha. The last is on how often trials do not finish."""
+    return len(plan.keeps) + len(plan.never) + 1
+
+
+def excused(verdict: ScenarioVerdict, policy: Policy) -> ScenarioVerdict:
+    """Waives, where the policy says so, a scenario that is inconclusive because it tested nothing."""
+    if verdict.verdict == "inconclusive" and (waiver := policy.waives(verdict.id)):
+        verdict.notes += [*verdict.reasons, f"waived {waiver}"]
+        verdict.verdict, verdict.reasons, verdict.waived = "pass", [], True
+    return verdict
+
+
+class Judgement:
+    """`verdict` is the answer so far; `wants_more` says that more trials could still decide it."""
+
+    def __init__(
+        self,
+        scenario: str,
+        plan: Plan,
+        baseline: Measurement | None,
+        candidate: Measurement,
+        *,
+        alpha: float,
+        policy: Policy,
+    ) -> None:
+        self._plan, self._baseline, self._candidate = plan, baseline, candidate
+        self._alpha, self._policy = alpha, policy
+        self._sides = {"baseline": baseline, "candidate": candidate} if baseline else {"target": candidate}
+        self.verdict = ScenarioVerdict(id=scenario, verdict="pass", trials=len(candidate.trials))
+        self._hopeless = False
+        if any(side.failure for side in self._sides.values()):
+            self._judge_failures()
+        else:
+            self._judge_metrics()
+            self._judge_completion()
+            self._judge_signatures()
+            self._judge_preconditions()
+            self._judge_links()
+            self._judge_kernel_log()
+            self._judge_cpu()
+        self.wants_more = self.verdict.verdict == "inconclusive" and not self._hopeless
+
+    def _rule(self, verdict: Verdict, reason: str, *, final: bool = False) -> None:
+        if verdict != "pass":
+            self.verdict.verdict = worst((self.verdict.verdict, verdict))
+            self.verdict.reasons.append(reason)
+            self.verdict.waived = False
+            self._hopeless |= final
+
+    def _fails(self, finding: Finding) -> None:
+        if accepted := self._policy.accepts(self.verdict.id, finding.signature):
+            self.verdict.notes.append(f"{finding.signature} is accepted {accepted}")
+        else:
+            self._rule("regression", finding.summary)
+        self.verdict.findings.append(finding)
+
+    def _judge_failures(self) -> None:
+        old = self._baseline.failure if self._baseline else None
+        for role, side in self._sides.items():
+            if failure := side.failure:
+                self.verdict.console = self.verdict.console or list(failure.console)
+                verdict = self._weigh(failure, old, is_candidate=side is self._candidate)
+                self._rule(verdict, f"on the {role}, {failure.message}", final=True)
+                if verdict == "regression":
+                    self.verdict.console = list(failure.console)
+                    self.verdict.findings.append(
+                        Finding(
+                            signature=failure.kind,
+                            summary=failure.message,
+                            evidence={"console": list(failure.console)},
+                            advice=_FAILURE_ADVICE[failure.kind],
+                        )
+                    )
+        excused(self.verdict, self._policy)
+
+    def _weigh(self, failure: Failure, baseline_failure: Failure | None, *, is_candidate: bool) -> Verdict:
+        if failure.kind in ("lab", "skipped"):
+            return "error" if failure.kind == "lab" else "inconclusive"
+        only_candidate = is_candidate and baseline_failure is None
+        if failure.kind == "missing-feature":
+            return "regression" if only_candidate and self._baseline else "inconclusive"
+        crashes_alone = is_candidate and baseline_failure and baseline_failure.kind == "missing-feature"
+        return "regression" if only_candidate or crashes_alone else "error"
+
+    def _judge_metrics(self) -> None:
+        for metric in self._plan.keeps:
+            tolerance, accepted = self._policy.tolerance_for(self.verdict.id, metric)
+            if self._baseline:
+                result = metrics.compare(metric, tolerance, self._baseline, self._candidate, self._alpha)
+            else:
+                result = metrics.describe(metric, tolerance, self._candidate)
+            self.verdict.metrics.append(result)
+            self._rule(result.verdict, f"{metric.name}: {result.reason}", final=not self._baseline)
+            if accepted:
+                self.verdict.notes.append(f"{metric.name} may be up to {accepted.up_to} worse {accepted}")
+            # Against a baseline, the comparison has already weighed a slow mode, with known error rates.
+            if (result.verdict != "pass" or not self._baseline) and (
+                modes := bimodal.search(self._candidate.trials, metric)
+            ):
+                if not self._baseline and bimodal.SIGNATURE.name in self._plan.never:
+                    self._fails(modes)
+                else:
+                    self.verdict.findings.append(modes)
+
+    def _judge_completion(self) -> None:
+        unfinished, trials = self._candidate.unfinished, len(self._candidate.trials)
+        if not unfinished:
+            return
+        if self._baseline is None:
+            self._rule(
+                "inconclusive",
+                f"{len(unfinished)} of {trials} trials did not finish: {unfinished[0]}",
+                final=True,
+            )
+            return
+        before = len(self._baseline.unfinished), len(self._baseline.trials)
+        rates = stats.compare_rates(*before, len(unfinished), trials, alpha=self._alpha)
+        self._rule(rates.verdict, f"{unfinished[0]}; workloads did not finish {rates.summary}")
+        if rates.verdict == "pass" and 2 * len(unfinished) > trials:
+            self._rule(
+                "inconclusive", f"on both targets most trials did not finish: {unfinished[0]}", final=True
+            )
+
+    def _judge_signatures(self) -> None:
+        catalogue = signatures.catalogue()
+        for name in self._plan.never:
+            self._judge_signature(catalogue[name])
+        if self._baseline and self.verdict.verdict == "regression":
+            for name in sorted(catalogue.keys() - {*self._plan.never, kernel_warning.SIGNATURE.name}):
+                rates, finding = self._frequency(catalogue[name], self._baseline, _EXPLAINING_ALPHA)
+                if finding and rates.verdict == "regression":
+                    self.verdict.findings.append(finding)
+
+    def _frequency(
+        self, signature: Signature, baseline: Measurement, alpha: float
+    ) -> tuple[stats.RateComparison, Finding | None]:
+        old_hits, _ = signature.search(baseline.trials)
+        hits, finding = signature.search(self._candidate.trials)
+        if finding:
+            finding.evidence["baseline_trials_hit"] = old_hits
+        rates = stats.compare_rates(
+            old_hits, len(baseline.trials), hits, len(self._candidate.trials), alpha=alpha
+        )
+        return rates, finding
+
+    def _judge_signature(self, signature: Signature) -> None:
+        if self._baseline is None:
+            if finding := signature.search(self._candidate.trials)[1]:
+                self._fails(finding)
+            return
+        rates, finding = self._frequency(signature, self._baseline, self._alpha)
+        if finding is None:
+            return
+        if rates.verdict == "pass":
+            self.verdict.notes.append(f"{signature.name} shows {rates.summary}")
+        elif rates.verdict == "regression" or self._policy.accepts(self.verdict.id, signature.name):
+            self._fails(finding)
+        else:
+            self._rule("inconclusive", f"{signature.name} shows {rates.summary}")
+            self.verdict.findings.append(finding)
+
+    def _judge_preconditions(self) -> None:
+        """A regression may itself keep a precondition from being met, so it stands if one side met them."""
+        unmet = {role: side.unmet(self._plan) for role, side in self._sides.items()}
+        reasons = [f"on the {role}, {reason}" for role, each in unmet.items() for reason in each]
+        tested_nothing = all(unmet.values())
+        if self.verdict.verdict == "regression" and not (tested_nothing and self._baseline):
+            self.verdict.notes += reasons
+        elif reasons:
+            undecided = self.verdict.verdict != "pass"
+            self.verdict.notes += self.verdict.reasons
+            self.verdict.verdict, self.verdict.reasons = "inconclusive", reasons
+            if tested_nothing or not undecided:
+                excused(self.verdict, self._policy)
+
+    def _judge_links(self) -> None:
+        shared = self._baseline.link_faults if self._baseline else self._candidate.link_faults
+        for fault in shared.values():
+            self._rule("inconclusive", f"the lab cannot deliver this topology: {fault}", final=True)
+        for link, fault in self._candidate.link_faults.items():
+            if link not in shared:
+                advice = (
+                    "The baseline delivers this link. Look at the candidate's timers, qdiscs and CPU cost."
+                )
+                self._fails(
+                    Finding(
+                        signature="link-check", summary=fault, evidence={"link": list(link)}, advice=advice
+                    )
+                )
+
+    def _judge_kernel_log(self) -> None:
+        """Most warnings are printed once in a boot, so how often they show says nothing."""
+        known = (
+            {c for trial in self._baseline.trials for c in kernel_warning.complaints(trial)}
+            if self._baseline
+            else set()
+        )
+        fresh = [trial for trial in self._candidate.trials if kernel_warning.complaints(trial) - known]
+        if finding := kernel_warning.SIGNATURE.search(fresh)[1]:
+            finding.evidence["trials"] = len(self._candidate.trials)
+            self._fails(finding)
+
+    def _judge_cpu(self) -> None:
+        for role, side in self._sides.items():
+            if side.cpu_bound:
+                remark = (
+                    f"the {role}'s CPU was full, so its figures measure the kernel's cost and not the link"
+                )
+                rates_link = any(isinstance(metric, Goodput) for metric in self._plan.keeps)
+                if rates_link and not self._plan.cpu_bound and self.verdict.verdict != "regression":
+                    self._rule(
+                        "inconclusive", f"{remark}. Slow the links, or set cpu_bound=True.", final=True
+                    )
+                else:
+                    self.verdict.notes.append(remark)

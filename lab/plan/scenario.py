@@ -1,0 +1,22 @@
+"""A scenario as data: one plan for each of its arms."""
+
+from msgspec import Struct
+
+from lab.plan.plan import Plan
+
+ANY_KERNEL = "stock"  # the target of a reproduction's arm that needs no particular kernel
+
+
+class Arm(Struct, frozen=True, kw_only=True):
+    """One plan on one target. A gate's arms are `baseline` and `candidate`, with the same plan."""
+
+    name: str
+    target: str  # its key among the run's targets
+    plan: Plan
+    shows: tuple[str, ...] = ()  # in a reproduction, the signatures that must appear
+
+
+class Scenario(Struct, frozen=True, kw_only=True):
+    id: str
+    description: str
+    arms: tuple[Arm, ...]

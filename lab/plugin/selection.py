@@ -1,0 +1,32 @@
+"""Which of pytest's items are scenarios, what they are called, and which of them a request wants."""
+
+import inspect
+import re
+
+import pytest
+
+from lab.runner.request import Request
+
+
+def is_scenario(item: pytest.Item) -> bool:
+    return "lab" in getattr(item, "fixturenames", ())
+
+
+def case_of(item: pytest.Item) -> str | None:
+    marker = item.get_closest_marker("reproduction")
+    return None if marker is None else str(marker.args[0]) if marker.args else scenario_id(item)
+
+
+def scenario_id(item: pytest.Item) -> str:
+    """The same wherever the file lies, so that policies and history can name it."""
+    return re.sub(r"(^|::)test_", r"\1", f"{item.path.stem}::{item.nodeid.partition('::')[2]}")
+
+
+def description(item: pytest.Item) -> str:
+    return " ".join((inspect.getdoc(getattr(item, "obj", None)) or "").partition("\n\n")[0].split())
+
+
+def is_wanted(item: pytest.Item, request: Request) -> bool:
+    if request.command == "reproduce":
+        return case_of(item) is not None and request.case in (None, "all", case_of(item))
+    return case_of(item) is None and (request.suite == "full" or not item.get_closest_marker("full"))

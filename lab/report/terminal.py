@@ -1,0 +1,233 @@
+"""Verdicts as text. Whatever came from a kernel or a user's file stays text, never markup."""
+
+import io
+import re
+from collections.abc import Iterator
+from statistics import median
+
+from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
+from rich.table import Column, Table
+from rich.text import Text
+
+from lab import units
+from lab.judge.verdicts import (
+    ArmOutcome,
+    MetricVerdict,
+    ReplayVerdict,
+    ReproductionVerdict,
+    RunVerdict,
+    ScenarioVerdict,
+    Verdict,
+)
+from lab.signatures.signature import Finding
+
+_COLOURS: dict[Verdict, str] = {
+    "pass": "green",
+    "inconclusive": "yellow",
+    "error": "magenta",
+    "regression": "red",
+}
+_LOG_WIDTH = 120
+_MOST_DIFFERENCES = 12
+_BARS = " ▁▂▃▄▅▆▇█"
+
+
+def text(content: str, style: str = "") -> Text:
+    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", content), style)
+
+
+def show(page: RenderableType, *, stderr: bool = False) -> None:
+    console = Console(stderr=stderr)
+    if console.is_terminal:
+        console.print(page)
+    else:
+        print(plain(page), file=console.file)
+
+
+def plain(page: RenderableType) -> str:
+    written = io.StringIO()
+    Console(file=written, width=_LOG_WIDTH, color_system=None).print(page)
+    return "\n".join(line.rstrip() for line in written.getvalue().splitlines())
+
+
+def _indent(*lines: RenderableType) -> Padding:
+    return Padding(Group(*lines), (0, 0, 0, 4), expand=False)
+
+
+def _badge(verdict: Verdict, title: str) -> Text:
+    return text(verdict.upper(), f"bold {_COLOURS[verdict]}") + text(f"  {title}")
+
+
+def _typical(values: list[float | None], unit: str) -> str:
+    measured = [value for value in values if value is not None]
+    return units.show(median(measured), unit) if measured else "-"
+
+
+def _percent(fraction: float | None) -> str:
+    return "unbounded" if fraction is None else f"{fraction:+,.1%}"
+
+
+def _metric(metric: MetricVerdict) -> Text:
+    line = f"{metric.name}: {_typical(metric.candidate, metric.unit)}"
+    if metric.baseline:
+        low, high = map(_percent, metric.interval)
+        line = (
+            f"{metric.name}: {_typical(metric.baseline, metric.unit)} -> {_typical(metric.candidate, metric.unit)}, "
+            f"{_percent(metric.change)} [{low}, {high}], tolerance {metric.tolerance * 100:g}%"
+        )
+    return text(line + (" (CPU-bound)" if metric.cpu_bound else ""))
+
+
+def _resolution(metrics: list[MetricVerdict]) -> Iterator[Text]:
+    """What a pass does not say."""
+    shifts = [metric.detectable for metric in metrics if metric.detectable is not None]
+    rates = [metric.unexcluded_rate for metric in metrics if metric.unexcluded_rate is not None]
+    if shifts and rates:
+        seen = f"could see a shift of {max(*shifts, 1e-4):.2%}"
+        yield text(f"{seen}; slow trials rarer than {max(rates):.0%} are not excluded", "dim")
+
+
+def _finding(finding: Finding) -> Iterator[RenderableType]:
+    evidence = finding.evidence
+    hits = f" [{evidence['trials_hit']} of {evidence['trials']} trials]" if "trials_hit" in evidence else ""
+    yield text(f"{finding.signature}: ", "bold") + text(finding.summary + hits)
+    details = [
+        *evidence.get("handshake", ()),
+        *evidence.get("separated_by", ())[1:],
+        *evidence.get("log", ()),
+    ]
+    if trace := evidence.get("cwnd_trace"):
+        details.append("cwnd " + "".join(_BARS[-(-8 * cwnd // max(trace))] for cwnd in trace))
+    if details:
+        yield _indent(*(text(line, "dim") for line in details))
+
+
+def _advice(findings: list[Finding]) -> Iterator[Text]:
+    for name, advice in {finding.signature: finding.advice for finding in findings}.items():
+        yield text(f"remedy for {name}: ", "bold") + text(advice)
+
+
+def _console(lines: list[str]) -> Iterator[RenderableType]:
+    if lines:
+        yield text("the console's last lines:")
+        yield _indent(*(text(line, "dim") for line in lines))
+
+
+def _details(verdict: ScenarioVerdict) -> Iterator[RenderableType]:
+    yield from map(_metric, verdict.metrics)
+    for finding in verdict.findings:
+        yield from _finding(finding)
+    said = tuple(finding.summary for finding in verdict.findings)
+    yield from (text(reason) for reason in verdict.reasons if not reason.endswith(said))
+    if verdict.verdict == "pass":
+        yield from _resolution(verdict.metrics)
+    yield from (text(f"note: {note}", "dim") for note in verdict.notes)
+
+
+def _heading(verdict: ScenarioVerdict) -> Text:
+    remark = "waived" if verdict.waived else f"{verdict.trials} trials"
+    return _badge(verdict.verdict, f"{verdict.id} ({remark})")
+
+
+def scenario(verdict: ScenarioVerdict) -> Group:
+    return Group(
+        _heading(verdict), _indent(*_details(verdict), *_console(verdict.console), *_advice(verdict.findings))
+    )
+
+
+def run(verdict: RunVerdict) -> Group:
+    """Passes come first, so that what matters is still on the screen at the end."""
+    lines: list[RenderableType] = []
+    consoles: list[list[str]] = []
+    for each in sorted(verdict.scenarios, key=lambda each: list(_COLOURS).index(each.verdict)):
+        console = [] if each.console in consoles else each.console  # a failed boot is the same in all
+        consoles.append(console)
+        lines += [_heading(each), _indent(*_details(each), *_console(console))]
+    lines.append(Text())
+    lines += [text(f"{role}: {kernel}") for role, kernel in verdict.kernels.items()]
+    if differences := verdict.differences:
+        more = [f"and {len(differences) - _MOST_DIFFERENCES} more"] * (len(differences) > _MOST_DIFFERENCES)
+        lines += [text("sysctls that differ:"), _indent(*map(text, differences[:_MOST_DIFFERENCES] + more))]
+    lines += [text(f"warning: {warning}", "yellow") for warning in verdict.warnings]
+    failing = [finding for each in verdict.scenarios if each.verdict != "pass" for finding in each.findings]
+    lines += _advice(failing)
+    lines.append(text(f"run: {verdict.run}"))
+    deciding = sum(each.verdict == verdict.verdict for each in verdict.scenarios)
+    summary = f"{deciding} of {len(verdict.scenarios)} scenarios, in {verdict.clock} time"
+    if all(each.waived for each in verdict.scenarios):
+        summary = "every scenario was waived, so nothing was measured"
+    causes = ", ".join(dict.fromkeys(finding.signature for finding in failing))
+    return Group(*lines, _badge(verdict.verdict, summary + (f": {causes}" if causes else "")))
+
+
+def _table(*headers: Text) -> Table:
+    return Table(*(Column(header, overflow="fold") for header in headers))
+
+
+def _spread(metric: MetricVerdict) -> str:
+    measured = [value for value in metric.candidate if value is not None]
+    shown = _typical(metric.candidate, metric.unit)
+    if measured and max(measured) > 1.1 * min(measured):
+        shown += f"\n({units.show(min(measured), metric.unit)} to {units.show(max(measured), metric.unit)})"
+    return shown + (" (CPU-bound)" if metric.cpu_bound else "")
+
+
+def _cells(arm: ArmOutcome) -> list[Text]:
+    shown = (
+        f"{f.signature} {f.evidence['trials_hit']}/{f.evidence['trials']}"
+        if "trials_hit" in f.evidence
+        else f.signature
+        for f in arm.findings
+    )
+    return [*(text(_spread(metric)) for metric in arm.metrics), text("\n".join(shown) or "none")]
+
+
+def reproduction(verdict: ReproductionVerdict) -> Group:
+    broken, cured = verdict.broken, verdict.cured
+    labels = [*(metric.name for metric in broken.metrics), "signatures"]
+    pair = _table(text(""), text(f"broken: {broken.name}", "red"), text(f"cured: {cured.name}", "green"))
+    pair.add_row("kernel", text(broken.target), text(cured.target))
+    for label, *cells in zip(labels, _cells(broken), _cells(cured), strict=True):
+        pair.add_row(text(label), *cells)
+    lines: list[RenderableType] = [text(f"{verdict.case}: {verdict.description}", "bold"), pair]
+    for finding in broken.findings:
+        lines += _finding(finding)
+    if verdict.separated_by:
+        lines += [text("what tells them apart:"), _indent(*map(text, verdict.separated_by))]
+    if verdict.others:
+        others = _table(text("variations"), *map(text, labels))
+        for arm in verdict.others:
+            others.add_row(text(arm.name), *_cells(arm))
+        lines.append(others)
+        for arm in verdict.others:
+            # The same signature in another guise, such as another socket state, is worth a line.
+            lines += [text(f"{arm.name}: {finding.summary}", "dim") for finding in arm.findings[:1]]
+    for arm in (broken, cured, *verdict.others):
+        lines += [text(f"unexpected in {arm.name!r}: {surprise}", "yellow") for surprise in arm.surprises]
+        lines += _console(arm.console)
+    lines += [*_advice(broken.findings[:1]), text(f"run: {verdict.run}")]
+    outcome = "REPRODUCED" if verdict.reproduced else "NOT REPRODUCED"
+    return Group(
+        *lines, text(outcome, f"bold {_COLOURS[verdict.verdict]}") + text(f"  in {verdict.clock} time")
+    )
+
+
+def cases(descriptions: dict[str, str]) -> Table:
+    table = Table.grid(padding=(0, 2))
+    for name, description in descriptions.items():
+        table.add_row(text(name, "bold"), text(description))
+    return table
+
+
+def replay(outcome: ReplayVerdict) -> Group:
+    stored = (
+        f"its verdict was {outcome.verdict}" if outcome.verdict else "it was interrupted, and has no verdict"
+    )
+    if outcome.same:
+        return Group(
+            text("SAME", "bold green") + text(f"  all {outcome.trials} trials are identical; {stored}")
+        )
+    summary = text(f"  {len(outcome.differences)} differences in {outcome.trials} trials; {stored}")
+    lines = outcome.differences[:_MOST_DIFFERENCES] + outcome.changes
+    return Group(*map(text, lines), text("DIFFERENT", "bold red") + summary)

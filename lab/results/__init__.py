@@ -1,0 +1,1 @@
+"""Stored runs, one folder each. docs/results.md describes the format."""

@@ -1,0 +1,172 @@
+"""Writing and reading a run's folder.
+
+Every file appears whole or not at all, each trial is written as it ends, and verdict.json comes last.
+So an interrupted run keeps its finished trials and never looks complete.
+"""
+
+import gzip
+import hashlib
+import os
+import re
+import secrets
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import zstandard
+from msgspec.structs import replace
+
+from lab.errors import InputError, LabError
+from lab.evidence.block import Block
+from lab.evidence.trial import Trial
+from lab.judge.verdicts import FORMAT, ReproductionVerdict, RunVerdict
+from lab.plan.scenario import Scenario
+from lab.results.manifest import Manifest
+
+_Stored = TypeVar("_Stored")
+_MANIFEST, _VERDICT, _SCENARIO = "run.json", "verdict.json", "scenario.json"
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def _slug(name: str) -> str:
+    """Readable, and never the same for two names."""
+    plain = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:80]
+    return plain if plain == name else f"{plain}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+
+
+def to_json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
+
+
+def _write(path: Path, content: bytes) -> None:
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.rename(path)
+    except OSError as error:
+        raise LabError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _read(path: Path, kind: type[_Stored]) -> _Stored:
+    try:
+        content = path.read_bytes()
+        return msgspec.json.decode(gzip.decompress(content) if path.suffix == ".gz" else content, type=kind)
+    except (OSError, EOFError, zlib.error, msgspec.DecodeError, InputError) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def check_writable(results: Path) -> None:
+    """Before any work is done that could then not be stored."""
+    existing = next(path for path in (results, *results.absolute().parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
+        raise InputError(
+            f"cannot store results in {results}: {existing} is not a writable folder. Use --results."
+        )
+
+
+class RunFolder:
+    def __init__(self, path: Path, manifest: Manifest) -> None:
+        self.path, self.manifest = path, manifest
+
+    @classmethod
+    def create(cls, results: Path, manifest: Manifest) -> "RunFolder":
+        name = f"{manifest.started:%Y%m%dT%H%M%SZ}-{manifest.command}-{secrets.token_hex(3)}"
+        _write(results / name / _MANIFEST, to_json(manifest))
+        return cls((results / name).absolute(), manifest)
+
+    @classmethod
+    def open(cls, path: Path) -> "RunFolder":
+        if not (path / _MANIFEST).is_file():
+            raise InputError(
+                f"{path} is not a run: it has no {_MANIFEST}. Name one folder inside the results."
+            )
+        if (version := _read(path / _MANIFEST, _Versioned).format) != FORMAT:
+            raise InputError(
+                f"{path} has format {version}, and this tcplab reads format {FORMAT}. Upgrade it."
+            )
+        return cls(path.absolute(), _read(path / _MANIFEST, Manifest))
+
+    def _folder(self, *scenario_and_arm: str) -> Path:
+        return self.path.joinpath("scenarios", *map(_slug, scenario_and_arm))
+
+    def write_scenario(self, scenario: Scenario, contents: Mapping[str, bytes]) -> None:
+        for digest in {digest for arm in scenario.arms for digest in arm.plan.files.values()}:
+            if not (path := self.path / "files" / f"{digest}.zst").exists():
+                _write(path, zstandard.compress(contents[digest]))
+        _write(self._folder(scenario.id) / _SCENARIO, to_json(scenario))
+
+    def write_block(self, scenario: str, arm: str, block: Block) -> None:
+        """As a block starts, with only its seeds, and again as it ends. Trials have files of their own."""
+        _write(
+            self._folder(scenario, arm) / f"block-{block.seeds[0]}.json", to_json(replace(block, trials=()))
+        )
+
+    def write_trial(self, scenario: str, arm: str, trial: Trial) -> None:
+        folder = self._folder(scenario, arm)
+        names = {host: f"trial-{trial.seed}-{_slug(host)}.pcap" for host in trial.captures}
+        for host, name in names.items():
+            _write(folder / name, trial.captures[host])
+        document = msgspec.to_builtins(replace(trial, captures={})) | {"capture_files": names}
+        _write(
+            folder / f"trial-{trial.seed}.json.gz", gzip.compress(msgspec.json.encode(document), 3, mtime=0)
+        )
+
+    def finish(self, verdict: RunVerdict | ReproductionVerdict) -> None:
+        _write(self.path / _VERDICT, to_json(verdict))
+
+    def verdict(self) -> RunVerdict | ReproductionVerdict | None:
+        """None for a run that was interrupted, or is still under way."""
+        path = self.path / _VERDICT
+        if not path.exists():
+            return None
+        return (
+            _read(path, ReproductionVerdict)
+            if self.manifest.command == "reproduce"
+            else _read(path, RunVerdict)
+        )
+
+    def scenarios(self) -> list[Scenario]:
+        return [_read(path, Scenario) for path in sorted(self.path.glob(f"scenarios/*/{_SCENARIO}"))]
+
+    def contents(self, scenario: Scenario) -> dict[str, bytes]:
+        contents = {}
+        for digest in {digest for arm in scenario.arms for digest in arm.plan.files.values()}:
+            path = self.path / "files" / f"{_slug(digest)}.zst"
+            try:
+                contents[digest] = zstandard.decompress(path.read_bytes())
+            except (OSError, zstandard.ZstdError) as error:
+                raise InputError(f"cannot read {path}: {error}") from None
+            if hashlib.sha256(contents[digest]).hexdigest() != digest:
+                raise InputError(f"{path} is damaged: its content does not match its name")
+        return contents
+
+    def blocks(self, scenario: str, arm: str) -> Iterator[Block]:
+        """In the order of their seeds, each with as many of its trials as were finished."""
+        folder = self._folder(scenario, arm)
+        for block in sorted(
+            (_read(path, Block) for path in folder.glob("block-*.json")), key=lambda b: b.seeds
+        ):
+            paths = (folder / f"trial-{seed}.json.gz" for seed in block.seeds)
+            yield replace(block, trials=tuple(_read_trial(path) for path in paths if path.exists()))
+
+
+class _CaptureFiles(msgspec.Struct):
+    capture_files: dict[str, str]
+
+
+def _read_trial(path: Path) -> Trial:
+    names = _read(path, _CaptureFiles).capture_files
+    try:
+        captures = {host: (path.parent / Path(name).name).read_bytes() for host, name in names.items()}
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+    return replace(_read(path, Trial), captures=captures)

@@ -1,0 +1,49 @@
+"""run.json: what a run was asked to do, and which kernels really ran."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from lab.evidence.block import Survey
+from lab.judge.policy import Policy
+from lab.judge.verdicts import FORMAT
+from lab.targets import Target
+from lab.targets.sysctl import Setting
+
+Command = Literal["gate", "run", "reproduce"]
+
+
+class StoredTarget(Struct, kw_only=True):
+    spec: str
+    pinned: str
+    release: str
+    sha256: str
+    cmdline: tuple[str, ...]
+    settings: tuple[Setting, ...]
+    survey: Survey
+
+    @classmethod
+    def of(cls, target: Target, survey: Survey) -> "StoredTarget":
+        return cls(
+            spec=target.spec,
+            pinned=target.pinned,
+            release=target.release,
+            sha256=target.sha256,
+            cmdline=target.cmdline,
+            settings=target.sysctls,
+            survey=survey,
+        )
+
+
+class Manifest(Struct, kw_only=True):
+    format: int = FORMAT
+    command: Command
+    started: datetime
+    backend: str
+    clock: str
+    versions: dict[str, str]
+    seed: int
+    candidate_seed: int | None = None
+    policy: Policy
+    targets: dict[str, StoredTarget]

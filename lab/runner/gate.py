@@ -1,0 +1,141 @@
+"""`gate` and `run`: trials in rounds, with more of them only for a scenario that is still undecided."""
+
+from collections.abc import Generator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from datetime import UTC, datetime
+from pathlib import Path
+
+from lab import stats
+from lab.errors import InputError
+from lab.evidence.block import Block
+from lab.judge import scenario as judge
+from lab.judge.measurement import Measurement
+from lab.judge.policy import Policy
+from lab.judge.verdicts import RunVerdict, ScenarioVerdict, suite_verdict
+from lab.plan.scenario import Scenario
+from lab.results.manifest import Manifest
+from lab.runner.bench import Progress, blocks_of
+from lab.runner.request import Request
+from lab.runner.run import Run, start
+
+_Rounds = Generator[list[Future[Block]], None, ScenarioVerdict]
+
+
+def _read_policy(path: Path | None) -> Policy:
+    if path is None:
+        return Policy()
+    try:
+        return Policy.parse(path.read_text(encoding="utf-8-sig"), str(path))
+    except OSError as error:
+        raise InputError(f"cannot read the policy {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise InputError(f"the policy {path} is not UTF-8, which TOML requires. Save it as UTF-8.") from None
+
+
+def _rounds(run: Run, scenario: Scenario, checks: int, policy: Policy) -> _Rounds:
+    """Yields the blocks of each round, and goes on once they are done."""
+    manifest, plan = run.folder.manifest, scenario.arms[0].plan
+    candidate_seed = manifest.seed if manifest.candidate_seed is None else manifest.candidate_seed
+    seeds = {"baseline": manifest.seed, "candidate": candidate_seed}
+    sides = {arm.name: Measurement() for arm in scenario.arms}
+    for arm in scenario.arms:
+        if failure := run.boot_failure(arm):
+            sides[arm.name].blocks.append(Block(seeds=(), failure=failure))
+    booted = not any(side.failure for side in sides.values())
+
+    looks = stats.looks(plan.trials, plan.most_trials)
+    for look, (done, trials) in enumerate(zip((0, *looks), looks, strict=False)):
+        # The arms take turns block by block, so that in real time a drifting machine favours neither.
+        turns = zip(
+            *([(arm, block) for block in blocks_of(seeds[arm.name], done, trials)] for arm in scenario.arms),
+            strict=True,
+        )
+        started = [(arm, run.submit(scenario, arm, block)) for turn in turns for arm, block in turn if booted]
+        yield [future for _, future in started]
+        for arm, future in started:
+            sides[arm.name].blocks.append(future.result())
+        alpha = stats.look_alpha(judge.SUITE_ALPHA, checks, look, len(looks))
+        judgement = judge.Judgement(
+            scenario.id, plan, sides.get("baseline"), sides["candidate"], alpha=alpha, policy=policy
+        )
+        if not judgement.wants_more:
+            break
+    judgement.verdict.description = scenario.description
+    return judgement.verdict
+
+
+def _settle(run: Run, scenarios: Sequence[Scenario], policy: Policy) -> list[ScenarioVerdict]:
+    checks = sum(judge.checks_in(scenario.arms[0].plan) for scenario in scenarios)
+    waiting: dict[_Rounds, list[Future[Block]]] = {_rounds(run, s, checks, policy): [] for s in scenarios}
+    verdicts = []
+    while waiting:
+        for rounds in [rounds for rounds, futures in waiting.items() if all(f.done() for f in futures)]:
+            try:
+                waiting[rounds] = next(rounds)
+            except StopIteration as end:
+                del waiting[rounds]
+                verdicts.append(end.value)
+                run.progress.say(f"{end.value.verdict}: {end.value.id}")
+        if all(any(not f.done() for f in futures) for futures in waiting.values()):
+            wait([f for futures in waiting.values() for f in futures if not f.done()], 1, FIRST_COMPLETED)
+    return verdicts
+
+
+def _differences(manifest: Manifest) -> list[str]:
+    """Settings that both kernels have, with different values, and the line that set each."""
+    if "baseline" not in manifest.targets:
+        return []
+    old, new = manifest.targets["baseline"], manifest.targets["candidate"]
+    origins = {setting.key: f" ({setting.origin})" for setting in (*old.settings, *new.settings)}
+    changed = [
+        key for key, value in old.survey.sysctls.items() if new.survey.sysctls.get(key, value) != value
+    ]
+    return [
+        f"{key}: {old.survey.sysctls[key]} -> {new.survey.sysctls[key]}{origins.get(key, '')}"
+        for key in sorted(changed, key=lambda key: key not in origins)
+    ]
+
+
+def gate(
+    request: Request,
+    scenarios: Sequence[Scenario | ScenarioVerdict],
+    contents: Mapping[str, bytes],
+    progress: Progress,
+) -> RunVerdict:
+    """A scenario that never came to a plan, because it was skipped or raised, is given as its verdict."""
+    today, written = datetime.now(UTC).date(), _read_policy(request.policy)
+    policy = written.in_force(today)
+    planned = [scenario for scenario in scenarios if isinstance(scenario, Scenario)]
+    metrics = {scenario.id: scenario.arms[0].plan.keeps for scenario in planned}
+    for scenario_id, keeps in metrics.items():  # a policy that cannot be applied should cost no trial
+        for metric in keeps:
+            policy.tolerance_for(scenario_id, metric)
+    sides = {
+        "baseline": (request.baseline, request.baseline_sysctls),
+        "candidate": (request.candidate, request.candidate_sysctls),
+    }
+    wanted = {key: (spec, files) for key, (spec, files) in sides.items() if spec is not None}
+
+    with start(request, wanted, planned, contents, policy, progress) as run:
+        settled = {verdict.id: verdict for verdict in _settle(run, planned, policy)}
+    verdicts = [
+        judge.excused(s, policy) if isinstance(s, ScenarioVerdict) else settled[s.id] for s in scenarios
+    ]
+    manifest = run.folder.manifest
+    warnings = [
+        f"{key}: {text}" for key, target in manifest.targets.items() for text in target.survey.warnings
+    ]
+    warnings += written.warnings(
+        today, {s.id: [metric.name for metric in metrics.get(s.id, ())] for s in scenarios}
+    )
+    verdict = RunVerdict(
+        verdict=suite_verdict(verdicts),
+        run=str(run.folder.path),
+        clock=manifest.clock,
+        kernels={key: f"{t.spec} ({t.survey.release or t.release})" for key, t in manifest.targets.items()},
+        scenarios=verdicts,
+        differences=_differences(manifest),
+        warnings=warnings,
+    )
+    run.folder.finish(verdict)
+    return verdict

@@ -1,0 +1,48 @@
+"""What a user asks of one run, on the command line of tcplab or of pytest."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from lab.errors import InputError
+
+DEFAULT_SEED = 1
+DEFAULT_WATCHDOG_S = 20.0
+DEFAULT_RESULTS = Path("results")
+SUITES = ("quick", "full")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """`candidate` is also the one target of `run`, and the kernel that `reproduce` uses where a case has none."""
+
+    command: Literal["gate", "run", "reproduce"]
+    baseline: str | None = None
+    candidate: str | None = None
+    baseline_sysctls: tuple[Path, ...] = ()
+    candidate_sysctls: tuple[Path, ...] = ()
+    case: str | None = None
+    brief: bool = False  # reproduce only the broken and the cured arm
+    suite: str = "quick"
+    seed: int = DEFAULT_SEED
+    candidate_seed: int | None = None
+    policy: Path | None = None
+    backend: str = "virtual"
+    jobs: int | None = None
+    watchdog_s: float = DEFAULT_WATCHDOG_S
+    results: Path = DEFAULT_RESULTS
+
+    def __post_init__(self) -> None:
+        if self.command == "gate" and None in (self.baseline, self.candidate):
+            raise InputError("a gate needs both --baseline and --candidate")
+        if self.suite not in SUITES:
+            raise InputError(f"there is no suite {self.suite!r}. The suites: {', '.join(SUITES)}")
+        if not all(0 <= seed < 2**32 for seed in (self.seed, self.candidate_seed or 0)):
+            raise InputError(f"a seed is a number from 0 to {2**32 - 1}")
+
+
+def guests(jobs: int | None) -> int:
+    if jobs is not None and jobs < 1:
+        raise InputError(f"--jobs must be 1 or more, not {jobs}")
+    return jobs or len(os.sched_getaffinity(0))

@@ -1,0 +1,96 @@
+"""One run in progress: its targets, booted and surveyed, and the folder that its trials go into."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from datetime import UTC, datetime
+from functools import partial
+from importlib import metadata
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from lab import targets
+from lab.errors import InputError
+from lab.evidence.block import Block, Failure, Survey
+from lab.judge.policy import Policy
+from lab.plan.scenario import Arm, Scenario
+from lab.results.folder import RunFolder, check_writable
+from lab.results.manifest import Manifest, StoredTarget
+from lab.runner.bench import Bench, Progress, open_bench
+from lab.runner.request import Request
+from lab.targets import Target
+from lab.targets.sysctl import read_sysctl_files
+
+
+class Run:
+    def __init__(
+        self, bench: Bench, folder: RunFolder, resolved: dict[str, Target], contents: Mapping[str, bytes]
+    ) -> None:
+        self.folder, self.progress = folder, bench.progress
+        self._bench, self._targets, self._contents = bench, resolved, contents
+
+    def boot_failure(self, arm: Arm) -> Failure | None:
+        return self.folder.manifest.targets[arm.target].survey.failure
+
+    def submit(self, scenario: Scenario, arm: Arm, seeds: tuple[int, ...]) -> Future[Block]:
+        store = partial(self.folder.write_block, scenario.id, arm.name)
+        store(Block(seeds=seeds))
+        on_trial = partial(self.folder.write_trial, scenario.id, arm.name)
+        return self._bench.submit(
+            arm.plan, self._contents, self._targets[arm.target], seeds, on_trial=on_trial, on_block=store
+        )
+
+
+def _settle_rejections(surveys: dict[str, Survey], resolved: dict[str, Target]) -> None:
+    """A refused setting is the user's mistake, unless the baseline takes the very same."""
+    baseline = resolved.get("baseline")
+    taken = {f"{setting.key} = {setting.value}" for setting in baseline.sysctls} if baseline else set()
+    for key, survey in surveys.items():
+        for setting, why in survey.rejected.items():
+            problem = f"the kernel rejects {setting} ({why})"
+            if key != "candidate" or setting not in taken:
+                raise InputError(f"{resolved[key].spec}: {problem}")
+            surveys[key] = replace(survey, failure=Failure(kind="missing-feature", message=problem))
+
+
+@contextlib.contextmanager
+def start(
+    request: Request,
+    wanted: Mapping[str, tuple[str, Sequence[Path]]],
+    scenarios: Sequence[Scenario],
+    contents: Mapping[str, bytes],
+    policy: Policy,
+    progress: Progress,
+) -> Iterator[Run]:
+    """`wanted` gives each target's key its spec and its sysctl files."""
+    started = datetime.now(UTC)
+    check_writable(request.results)
+    with open_bench(
+        request.backend, jobs=request.jobs, watchdog_s=request.watchdog_s, progress=progress
+    ) as bench:
+        for _, files in wanted.values():  # a typo in the last file should not cost the first download
+            read_sysctl_files(files)
+        resolved = {
+            key: targets.resolve(spec, sysctl_files=files, say=progress.say)
+            for key, (spec, files) in wanted.items()
+        }
+        progress.say("booting " + " and ".join(dict.fromkeys(target.release for target in resolved.values())))
+        surveys = dict(zip(resolved, bench.survey(resolved.values()), strict=True))
+        _settle_rejections(surveys, resolved)
+        manifest = Manifest(
+            command=request.command,
+            started=started,
+            backend=bench.backend.name,
+            clock=bench.backend.clock,
+            versions={"tcplab": metadata.version("tcplab"), **bench.backend.versions},
+            seed=request.seed,
+            candidate_seed=request.candidate_seed,
+            policy=policy,
+            targets={key: StoredTarget.of(target, surveys[key]) for key, target in resolved.items()},
+        )
+        folder = RunFolder.create(request.results, manifest)
+        for scenario in scenarios:
+            folder.write_scenario(scenario, contents)
+        progress.say(f"storing trials in {folder.path}")
+        yield Run(bench, folder, resolved, contents)

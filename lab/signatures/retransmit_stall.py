@@ -1,0 +1,56 @@
+"""The retransmission timer keeps firing, and nothing is resent."""
+
+from lab import units
+from lab.evidence.trial import SocketSample, Trial
+from lab.signatures.signature import Sighting, Signature
+
+# On a dead path each timeout sends a segment, so a socket is silent for one RTO at most, and timers
+# run up to an eighth late. One that cannot resend has been silent for all its earlier timeouts too.
+_LONGEST_HEALTHY_SILENCE_RTOS = 1.25
+_FEWEST_TIMEOUTS = 2
+
+
+def _stalled(sample: SocketSample) -> bool:
+    return (
+        bool(sample.unacked and sample.rto_us)
+        and sample.peer_window_bytes != 0
+        and (sample.backoff or 0) >= _FEWEST_TIMEOUTS
+        and 1e3 * (sample.last_send_ms or 0) > _LONGEST_HEALTHY_SILENCE_RTOS * (sample.rto_us or 0)
+    )
+
+
+def detect(trial: Trial) -> Sighting | None:
+    stalled = [sample for sample in trial.sockets if _stalled(sample)]
+    if not stalled:
+        return None
+    worst = max(stalled, key=lambda sample: sample.last_send_ms or 0)
+    silent_s = (worst.last_send_ms or 0) / 1e3
+    too_big = trial.counter("TcpExtTCPWqueueTooBig", worst.host)
+    summary = (
+        f"a socket of {worst.host} in {worst.state} sent nothing for {units.show(silent_s, 's')}, "
+        f"through {worst.backoff} timeouts, with {worst.unacked} segments unacknowledged"
+    )
+    return Sighting(
+        summary + (f"; TCPWqueueTooBig counted {too_big}" if too_big else ""),
+        {
+            "socket": worst.name,
+            "sockets_stalled": len({sample.name for sample in stalled}),
+            "state": worst.state,
+            "silent_s": silent_s,
+            "backoff": worst.backoff,
+            "cwnd": worst.cwnd,
+            "sndbuf_bytes": worst.sndbuf_bytes,
+            "queued_bytes": worst.queued_bytes,
+            "TcpExtTCPWqueueTooBig": too_big,
+            "TcpExtTCPRetransFail": trial.counter("TcpExtTCPRetransFail", worst.host),
+        },
+    )
+
+
+SIGNATURE = Signature(
+    name="retransmit-stall",
+    advice="If TCPWqueueTooBig moved, tcp_fragment() refuses to split a packet of an over-full send buffer: "
+    'use a kernel with commit b617158dc096 ("tcp: be more careful in tcp_fragment()"). Until then, '
+    "raise SO_SNDBUF and the first value of net.ipv4.tcp_wmem to 128 KiB or more.",
+    detect=detect,
+)

@@ -1,0 +1,175 @@
+"""iperf3's results: `--json` from 3.0 on, and `--json-stream`."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from lab.errors import InputError
+from lab.readers.json_documents import read_documents
+
+_Object = dict[str, Any]
+_REVERSE = "_bidir_reverse"
+
+
+@dataclass(frozen=True)
+class Iperf3Run:
+    """One test, summed over its streams. A figure that the file does not hold is None.
+
+    `estimated` says that the receiver's own total is missing, so that the received figures come from the
+    sender's, less any loss, or from the intervals. With `--bidir`, the figures are those from client to
+    server and `reverse` has the other direction.
+    """
+
+    received_bps: float | None = None
+    received_bytes: int | None = None
+    seconds: float | None = None
+    retransmits: int | None = None
+    lost_packets: int | None = None
+    packets: int | None = None
+    error: str | None = None
+    protocol: str | None = None
+    sent_bps: float | None = None
+    interval_bps: tuple[float, ...] = ()
+    started_at: float | None = None
+    estimated: bool = False
+    reverse: "Iperf3Run | None" = None
+
+
+def read_json(text: str) -> list[Iperf3Run]:
+    """Every run in `text`: one document, several end to end or in an array, or a stream of events."""
+    documents = _flatten(read_documents(text, _keep_both_directions))
+    if not documents or not all(map(is_result, documents)):
+        raise InputError("this is not iperf3's JSON; save the output of `iperf3 --json`")
+    return [_run(result) for result in _join_events(documents)]
+
+
+def is_result(document: object) -> bool:
+    """Whether a parsed JSON document is a result of iperf3's, or an event in its stream."""
+    if not isinstance(document, dict):
+        return False
+    if "event" in document:
+        return "data" in document and isinstance(document["event"], str)
+    parts = isinstance(document.get("start"), dict) + isinstance(document.get("intervals"), list)
+    end = document.get("end")
+    return parts == 2 or (isinstance(end, dict) and bool(parts or {"sum", "sum_received"} & set(end)))
+
+
+def _flatten(documents: list[Any]) -> list[Any]:
+    return [
+        each for document in documents for each in (document if isinstance(document, list) else [document])
+    ]
+
+
+def _keep_both_directions(pairs: list[tuple[str, Any]]) -> _Object:
+    """With `--bidir`, 3.7 writes each sum twice under one key. Give the second its later name."""
+    merged: _Object = {}
+    for key, value in pairs:
+        merged[key + _REVERSE if key in merged and key.startswith("sum") else key] = value
+    return merged
+
+
+def _join_events(documents: list[_Object]) -> Iterator[_Object]:
+    """Whole results as they are, and each run of events as the result that `--json` would have given."""
+    result: _Object = {}
+    for document in documents:
+        event = document.get("event")
+        if result and (event in (None, "start") or (event == "interval" and "end" in result)):
+            yield result
+            result = {}
+        if event is None:
+            yield document
+        elif event == "interval":
+            result.setdefault("intervals", []).append(document["data"])
+        elif event in ("start", "end", "error"):
+            result[event] = document["data"]
+    if result:
+        yield result
+
+
+def _run(result: _Object) -> Iperf3Run:
+    start = _part(result, "start")
+    forward, reverse = _direction(result, ""), _direction(result, _REVERSE)
+    protocol = _part(start, "test_start").get("protocol")
+    return replace(
+        forward,
+        error=str(result["error"]) if result.get("error") else forward.error,
+        protocol=protocol if isinstance(protocol, str) else None,
+        started_at=_number(_part(start, "timestamp"), "timesecs"),
+        reverse=reverse if reverse.received_bps is not None else None,
+    )
+
+
+def _direction(result: _Object, suffix: str) -> Iperf3Run:
+    end = _part(result, "end")
+    sent, received, udp = (_part(end, name + suffix) for name in ("sum_sent", "sum_received", "sum"))
+    listed = result.get("intervals")
+    sums = [_part(interval, "sum" + suffix) for interval in (listed if isinstance(listed, list) else [])]
+    intervals = [each for each in sums if each and not each.get("omitted")]
+    loss = received if _number(received, "packets") else udp
+    run = Iperf3Run(
+        retransmits=_count(sent, "retransmits"),
+        lost_packets=_count(loss, "lost_packets"),
+        packets=_count(loss, "packets"),
+        sent_bps=_number(sent or udp, "bits_per_second"),
+        interval_bps=tuple(_number(each, "bits_per_second") or 0.0 for each in intervals),
+    )
+    # A server that sends is never told what arrived, and writes a total of 0. On a client, 0 is the truth.
+    untold = "accepted_connection" in _part(result, "start") and bool(run.sent_bps)
+    if _number(received, "bits_per_second") is not None and not (untold and not received["bits_per_second"]):
+        return _with_total(run, received, 1.0)
+    if run.sent_bps is not None:
+        arrived = 1 - (run.lost_packets or 0) / run.packets if run.packets else 1.0
+        # On the receiving server, old UDP's only sum already leaves out what was lost.
+        server_received = untold and not _part(_part(result, "start"), "test_start").get("reverse")
+        if server_received and not sent:
+            return _with_total(replace(run, sent_bps=None), udp, 1.0)
+        return _with_total(replace(run, estimated=True), sent or udp, max(arrived, 0.0))
+    return _from_intervals(run, intervals)
+
+
+def _with_total(run: Iperf3Run, total: _Object, arrived: float) -> Iperf3Run:
+    size = _number(total, "bytes")
+    return replace(
+        run,
+        received_bps=(_number(total, "bits_per_second") or 0.0) * arrived,
+        received_bytes=None if size is None else round(size * arrived),
+        seconds=_number(total, "seconds"),
+    )
+
+
+def _from_intervals(run: Iperf3Run, intervals: list[_Object]) -> Iperf3Run:
+    """What can be said of a run that never wrote its totals."""
+    run = replace(run, error="the run ended before iperf3 wrote its totals")
+    seconds = sum(_number(each, "seconds") or 0.0 for each in intervals)
+    if not seconds:
+        return run
+    size = sum(_count(each, "bytes") or 0 for each in intervals)
+    resent = [count for each in intervals if (count := _count(each, "retransmits")) is not None]
+    return replace(
+        run,
+        received_bps=8 * size / seconds,
+        received_bytes=size,
+        seconds=seconds,
+        retransmits=sum(resent) if resent else None,
+        estimated=True,
+    )
+
+
+def _part(parent: object, key: str) -> _Object:
+    child = parent.get(key) if isinstance(parent, dict) else None
+    return child if isinstance(child, dict) else {}
+
+
+def _number(parent: _Object, key: str) -> float | None:
+    value = parent.get(key)
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+        raise InputError(f'"{key}" is {value!r}, where iperf3 writes a number; use its output unedited')
+    return float(value)
+
+
+def _count(parent: _Object, key: str) -> int | None:
+    value = _number(parent, key)
+    return None if value is None else round(value)

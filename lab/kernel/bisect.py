@@ -22,6 +22,7 @@ _ERRORS_IN_A_ROW = 3  # by then the machine is a likelier cause than the commits
 class Judgement(msgspec.Struct, frozen=True):
     verdict: Literal["pass", "regression", "inconclusive", "error", "does-not-build"]
     causes: tuple[str, ...] = ()  # what regressed, by names that are the same from one gate to the next
+    passed: tuple[str, ...] = ()  # what passed, by the same names
     run: str | None = None  # the folder with the evidence
     detail: str = ""
 
@@ -115,10 +116,10 @@ class _Search:
             return self._result("inconclusive")
         while (point := history.next_point()) is not None:
             history.mark(point, self._step("search", history.good, point).mark)
-            latest = [step.judgement for step in self._steps[-_ERRORS_IN_A_ROW:]]
-            if all(judgement.verdict == "error" for judgement in latest):
+            latest = self._steps[-_ERRORS_IN_A_ROW:]
+            if all(step.judgement.verdict == "error" and step.mark == "skip" for step in latest):
                 raise LabError(
-                    f"{_ERRORS_IN_A_ROW} gates in a row failed: {latest[-1].detail}\n"
+                    f"{_ERRORS_IN_A_ROW} gates in a row failed: {latest[-1].judgement.detail}\n"
                     "Mend that, and the same command goes on from here."
                 )
         if len(suspects := history.suspects()) > 1:
@@ -175,11 +176,13 @@ class _Search:
         return self._judge(*targets, fresh_seeds=fresh_seeds)
 
     def _mark(self, judgement: Judgement) -> Mark:
-        if judgement.verdict != "regression":
-            return "good" if judgement.verdict == "pass" else "skip"
-        # A commit that is broken in another way says nothing about the regression that we are after.
-        sought = self._steps[0].judgement.causes if self._steps else ()
-        return "bad" if not sought or set(sought) & set(judgement.causes) else "skip"
+        """Only what regressed at the bad end counts. A commit may be broken in other ways as well."""
+        sought = set(self._steps[0].judgement.causes if self._steps else ())
+        if judgement.verdict == "regression" and (not sought or sought & set(judgement.causes)):
+            return "bad"
+        if judgement.verdict == "pass" or (sought and sought <= set(judgement.passed)):
+            return "good"
+        return "skip"
 
     def _result(self, outcome: Outcome) -> Bisection:
         points = [] if outcome == "inconclusive" else self._history.suspects()

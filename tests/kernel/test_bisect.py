@@ -94,6 +94,15 @@ def test_a_point_that_cannot_be_judged_is_never_good_or_bad(search_states, troub
     assert (result.outcome, result.culprit, suspects) == ("ambiguous", None, [2, 3])
 
 
+def test_trouble_in_another_scenario_does_not_hide_a_pass(search_states):
+    def noisy(baseline, candidate, *, fresh_seeds):
+        judgement = judge(baseline, candidate, fresh_seeds=fresh_seeds)
+        return judgement if judgement.causes else Judgement("inconclusive", passed=("slow",))
+
+    result, suspects = search_states("fine", "fine", "fine", "slow", judge=noisy)
+    assert (result.outcome, suspects) == ("found", [3])
+
+
 def test_a_commit_that_does_not_build_is_skipped(repository):
     commits = repository.commit(*["fine"] * 4, "broken", "fine", "fine", "slow", "slow")
     result = search(repository.path, commits[0])

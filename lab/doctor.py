@@ -1,0 +1,195 @@
+"""What this machine can run, and the command that mends what it cannot."""
+
+import importlib.util
+import os
+import platform
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from lab import cache, process, units
+from lab.backends.virtual import initramfs, machine
+from lab.errors import LabError
+from lab.judge.verdicts import FORMAT
+from lab.kernel import apt
+from lab.targets import local
+
+PACKAGE_LIST = Path(__file__).with_name("packages.txt")
+NOT_NEEDED = "KVM and root are not needed: guests are emulated, and their clock counts instructions."
+
+# `limited`: a gate can run, but not on every kind of target or on every core.
+Status = Literal["ok", "limited", "failed"]
+
+# Each need in the package list: what it is for, and what it means to go without.
+_NEEDS: dict[str, tuple[str, Status]] = {
+    "guests": ("to boot guests", "failed"),
+    "scenarios": ("for the built-in scenarios", "failed"),
+    "debs": ("for .deb and apt: targets", "limited"),
+    "builds": ("to build kernels and fault: targets", "limited"),
+    "virtualenv": ("to make a virtualenv", "limited"),
+}
+_GUEST_BYTES = 500 * 10**6
+_GATE_DISK_BYTES = 10**9
+_BUILD_DISK_BYTES = 4 * 10**9
+_MEMINFO = Path("/proc/meminfo")
+_CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    proof: str  # a program, a /file or a python:module
+    need: str
+
+    def is_there(self) -> bool:
+        if self.proof.startswith("/"):
+            return Path(self.proof).exists()
+        if self.proof.startswith("python:"):
+            return importlib.util.find_spec(self.proof.removeprefix("python:")) is not None
+        return process.find(self.proof) is not None
+
+
+class Check(Struct):
+    name: str
+    status: Status
+    detail: str
+    missing: list[str] = []  # packages
+
+
+class Examination(Struct, kw_only=True):
+    format: int = FORMAT
+    can_gate: bool
+    checks: list[Check]
+    command: str | None  # installs every missing package, and fetches apt's lists
+    note: str = NOT_NEEDED
+
+
+def packages() -> list[Package]:
+    rows = (line.split() for line in PACKAGE_LIST.read_text().splitlines() if not line.startswith("#"))
+    return [Package(*row) for row in rows if row]
+
+
+def examine() -> Examination:
+    lists = _apt_lists()
+    checks = [_platform(), _qemu(), *_packages(), _agent(), lists, _host_kernel(), _cache(), _capacity()]
+    return Examination(
+        can_gate=all(check.status != "failed" for check in checks),
+        checks=checks,
+        command=_command([name for check in checks for name in check.missing], update=lists.status != "ok"),
+    )
+
+
+def _command(missing: list[str], *, update: bool) -> str | None:
+    if not apt.available() or not (missing or update):
+        return None
+    steps = ["update", *([f"install --no-install-recommends {' '.join(missing)}"] if missing else [])]
+    return " && ".join(f"{'sudo ' if os.geteuid() else ''}apt-get {step}" for step in steps)
+
+
+def _platform() -> Check:
+    found = f"{platform.system()} on {platform.machine()}, Python {platform.python_version()}"
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        return Check(
+            "platform", "failed", f"{found}. Guests run this machine's programs: use Linux on x86-64."
+        )
+    return Check("platform", "ok", found)
+
+
+def _qemu() -> Check:
+    if absent := [program for program in (machine.QEMU, "setpriv") if process.find(program) is None]:
+        return Check("qemu", "failed", f"cannot be started without {' and '.join(absent)}")
+    try:
+        return Check("qemu", "ok", machine.qemu_version())
+    except LabError as error:
+        return Check("qemu", "failed", str(error))
+
+
+def _packages() -> Iterator[Check]:
+    listed = packages()
+    for need, (purpose, without) in _NEEDS.items():
+        wanted = [package for package in listed if package.need == need]
+        if missing := [package.name for package in wanted if not package.is_there()]:
+            yield Check(need, without, f"missing {purpose}: {', '.join(missing)}", missing)
+        else:
+            yield Check(need, "ok", f"{purpose}: {', '.join(package.name for package in wanted)}")
+
+
+def _agent() -> Check:
+    try:
+        content = initramfs.agent()
+    except (LabError, OSError) as error:
+        return Check("agent", "failed", str(error))
+    if not content.startswith(b"\x7fELF"):
+        return Check("agent", "failed", f"{initramfs.AGENT} is damaged. Install tcplab again to build it.")
+    return Check("agent", "ok", f"built, {units.show(len(content), 'B')}")
+
+
+def _apt_lists() -> Check:
+    if not apt.available():
+        return Check("apt", "limited", "this machine has no apt, so apt: targets cannot be fetched")
+    query = ["apt-get", "indextargets", "--format", "$(FILENAME)", "Identifier: Packages"]
+    try:
+        lists = process.run(query, timeout_s=60).stdout.splitlines()
+    except LabError as error:
+        return Check("apt", "limited", f"cannot ask apt for its package lists: {error}")
+    if not lists:
+        return Check("apt", "limited", "apt has no package lists, which apt: targets need")
+    return Check("apt", "ok", f"package lists for apt: targets: {len(lists)}")
+
+
+def _host_kernel() -> Check:
+    try:
+        target = local.from_host(spec="host")
+    except (LabError, OSError) as error:
+        return Check("host", "limited", f"no `host` target: {error}")
+    return Check("host", "ok", f"the `host` target is {target.kernel}")
+
+
+def _cache() -> Check:
+    root, elsewhere = cache.root(), "Set XDG_CACHE_HOME to another folder."
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=root):
+            free = shutil.disk_usage(root).free
+    except OSError as error:
+        return Check("cache", "failed", f"cannot write to {root}: {error.strerror}. {elsewhere}")
+    found = f"{root} has {units.show(free, 'B')} free"
+    limits: list[tuple[int, str, Status]] = [
+        (_GATE_DISK_BYTES, "a gate", "failed"),
+        (_BUILD_DISK_BYTES, "a kernel build", "limited"),
+    ]
+    for needed, job, status in limits:
+        if free < needed:
+            return Check("cache", status, f"{found}, and {job} needs {units.show(needed, 'B')}. {elsewhere}")
+    return Check("cache", "ok", found)
+
+
+def _memory_bytes() -> int | None:
+    """What is available, or a container's limit if that is less."""
+    amounts = []
+    if _MEMINFO.is_file() and (found := re.search(r"MemAvailable: *(\d+) kB", _MEMINFO.read_text())):
+        amounts.append(int(found[1]) * 1024)
+    limits = (path.read_text().strip() for path in _CONTAINER_LIMITS if os.access(path, os.R_OK))
+    return min([*amounts, *(int(limit) for limit in limits if limit.isdigit())], default=None)
+
+
+def _capacity() -> Check:
+    memory = _memory_bytes()
+    if memory is None:
+        return Check("capacity", "failed", f"cannot read {_MEMINFO}. The lab needs /proc.")
+    cores, guests = len(os.sched_getaffinity(0)), memory // _GUEST_BYTES
+    found = (
+        f"{cores} core{'s' * (cores > 1)} and {units.show(memory, 'B')} of memory; "
+        f"a guest takes a core and about {units.show(_GUEST_BYTES, 'B')}"
+    )
+    if guests == 0:
+        return Check("capacity", "failed", found)
+    if guests < cores:
+        return Check("capacity", "limited", f"{found}. Run with --jobs {guests}.")
+    return Check("capacity", "ok", found)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from lab.cli import doctor, kernel, measure
+from lab.cli import bisect, doctor, history, kernel, measure
 from lab.errors import LabError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -34,6 +34,8 @@ app.command(epilog=_GATE_EXAMPLE)(measure.gate)
 app.command(epilog="Example: tcplab run --target /boot/vmlinuz --sysctl tuning.conf")(measure.run)
 app.command(epilog="Example: tcplab reproduce sack-off")(measure.reproduce)
 app.command()(measure.replay)
+app.command(epilog="Example: tcplab history --target 'apt:*' --check")(history.history)
+app.command()(bisect.bisect)
 app.command()(doctor.doctor)
 app.add_typer(kernel.app, name="kernel")
 

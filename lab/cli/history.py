@@ -1,0 +1,44 @@
+"""`tcplab history`."""
+
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+
+from lab.cli import options
+from lab.runner.request import DEFAULT_RESULTS
+
+
+def history(
+    results: options.Results = DEFAULT_RESULTS,
+    keyword: options.Keyword = "",
+    target: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="Only runs whose candidate matches, as in 'apt:*'. Repeatable."),
+    ] = None,
+    since: Annotated[
+        datetime | None, typer.Option(metavar="DATE", help="Only runs from this date on, in UTC.")
+    ] = None,
+    check: Annotated[
+        bool,
+        typer.Option("--check", help="Exit 1 on a worsening beyond a tolerance, and 3 if inconclusive."),
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Show steps and slow drift over stored runs, with the kernel at each change.
+
+    Exits 0 when it could read the runs, and 2 when it could not.
+    """
+    from lab.history.review import review, selector
+    from lab.history.runs import read_runs
+    from lab.judge.verdicts import EXIT_CODES
+    from lab.report import terminal
+    from lab.report.history import page
+
+    wanted = selector(keyword)
+    shelf = read_runs(results, targets=target or (), since=since and since.replace(tzinfo=UTC))
+    found = review(shelf.runs, shelf.skipped, wanted)
+    if as_json:
+        options.print_json(found)
+    terminal.show(page(found), stderr=as_json)
+    raise typer.Exit(EXIT_CODES[found.verdict] if check else 0)

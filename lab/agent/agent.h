@@ -13,6 +13,7 @@
 #define MICROSECOND 1000LL
 #define MILLISECOND 1000000LL
 #define SECOND 1000000000LL
+#define MOST_FILES 65536
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 /* job.c: the wire format is described in lab/backends/job/ops.py. */
@@ -118,7 +119,8 @@ void probe_link(const struct op *op);
 /* evidence.c */
 void evidence_watch(const struct op *op);
 void evidence_sample_sockets(void);
-void evidence_sample_socket(int64_t node, int fd);
+void evidence_track(int64_t node, int fd);
+void evidence_release(int64_t node, int fd);
 void evidence_await_listener(const struct op *op);
 void evidence_qdiscs(const struct op *op);
 void evidence_files(const struct op *op);

@@ -26,7 +26,9 @@ struct socket_query {
 	struct inet_diag_req body;
 };
 
-static int diag_sockets[MOST_NODES];
+static int diag_sockets[MOST_NODES], highest_node, highest_fd;
+static bool walked[MOST_NODES];
+static uint16_t node_of_fd[MOST_FILES];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Alignas(struct nlmsghdr) char buffer[1 << 16];
 
@@ -78,20 +80,13 @@ void evidence_watch(const struct op *op)
 	if (node < 0 || node >= MOST_NODES)
 		fail(op, "watch");
 	diag_sockets[node] = node_socket(op, node, AF_NETLINK, SOCK_RAW, NETLINK_SOCK_DIAG);
+	walked[node] = op_number(op, "walk");
+	highest_node = node > highest_node ? node : highest_node;
 	/* Without this a kernel that cannot list sockets would look like one with nothing wrong. */
 	if (ask(diag_sockets[node], &query.header, 0, node) < 0) {
 		errno = EOPNOTSUPP;
 		fail(op, "sock_diag");
 	}
-}
-
-void evidence_sample_sockets(void)
-{
-	struct socket_query query = socket_query(NLM_F_DUMP, CONNECTED_STATES);
-
-	for (int node = 0; node < MOST_NODES; node++)
-		if (diag_sockets[node])
-			ask(diag_sockets[node], &query.header, RECORD_SOCKETS, node);
 }
 
 static void copy_endpoint(const struct sockaddr_in6 *address, __be16 *port, __be32 *ip)
@@ -103,8 +98,7 @@ static void copy_endpoint(const struct sockaddr_in6 *address, __be16 *port, __be
 		memcpy(ip, &((const struct sockaddr_in *)address)->sin_addr, sizeof(struct in_addr));
 }
 
-/* One socket, just before it closes, so that even the shortest flow leaves its final state. */
-void evidence_sample_socket(int64_t node, int fd)
+static void sample_socket(int64_t node, int fd)
 {
 	struct socket_query query = socket_query(0, CONNECTED_STATES);
 	struct inet_diag_sockid *id = &query.body.id;
@@ -118,6 +112,34 @@ void evidence_sample_socket(int64_t node, int fd)
 	copy_endpoint(&remote, &id->idiag_dport, id->idiag_dst);
 	id->idiag_cookie[0] = id->idiag_cookie[1] = INET_DIAG_NOCOOKIE;
 	ask(diag_sockets[node], &query.header, RECORD_SOCKETS, node);
+}
+
+/* Walking the whole hash table takes 200 us, so only nodes with other people's programs pay for it. */
+void evidence_sample_sockets(void)
+{
+	struct socket_query query = socket_query(NLM_F_DUMP, CONNECTED_STATES);
+
+	for (int node = 0; node <= highest_node; node++)
+		if (walked[node])
+			ask(diag_sockets[node], &query.header, RECORD_SOCKETS, node);
+	for (int fd = 0; fd <= highest_fd; fd++)
+		if (node_of_fd[fd] && !walked[node_of_fd[fd]])
+			sample_socket(node_of_fd[fd], fd);
+}
+
+void evidence_track(int64_t node, int fd)
+{
+	pthread_mutex_lock(&lock);
+	node_of_fd[fd] = node;
+	highest_fd = fd > highest_fd ? fd : highest_fd;
+	pthread_mutex_unlock(&lock);
+}
+
+/* Just before a socket closes, so that even the shortest flow leaves its final state. */
+void evidence_release(int64_t node, int fd)
+{
+	node_of_fd[fd] = 0;
+	sample_socket(node, fd);
 }
 
 /* A service that never listens is left to show as such: its clients fail, and its output is kept. */

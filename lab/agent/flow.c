@@ -152,7 +152,7 @@ static int receive_message(struct end *end)
 
 static void close_end(struct end *end)
 {
-	evidence_sample_socket(end->node, end->fd);
+	evidence_release(end->node, end->fd);
 	reset_on_close(end->fd, false);
 	close(end->fd);
 	if (end->pipe[1]) {
@@ -167,6 +167,7 @@ static void *serve(void *argument)
 	struct end *end = argument;
 	int error = 0;
 
+	evidence_track(end->node, end->fd);
 	for (int64_t round = 0; round < end->rounds && !error; round++) {
 		error = receive_message(end);
 		if (!error)
@@ -223,6 +224,7 @@ static int converse(struct flow *flow)
 	if (connect(end->fd, (const void *)address.data, address.size))
 		return errno;
 	flow->outcome.connected = now();
+	evidence_track(end->node, end->fd);
 	getsockname(end->fd, (void *)&local, &(socklen_t){ sizeof(local) });
 	flow->outcome.port = ntohs(local.sin6_port);
 	if (send_at)

@@ -137,7 +137,7 @@ static void run_job(struct bytes job)
 
 static void prepare_machine(void)
 {
-	const struct rlimit files = { 65536, 65536 };
+	const struct rlimit files = { MOST_FILES, MOST_FILES };
 	sigset_t children;
 
 	/* The initramfs has the device nodes that the agent needs; devtmpfs adds the rest if it exists. */

@@ -60,6 +60,7 @@ class SocketSample(Struct, kw_only=True, omit_defaults=True):
     sndbuf_bytes: int | None = None
     queued_bytes: int | None = None
     rcvbuf_bytes: int | None = None
+    in_nic_bytes: int | None = None  # sent, but still in the host's own qdisc or driver
 
     @property
     def name(self) -> str:

@@ -1,13 +1,14 @@
 """What the lab does to hosts and links: at a time on the timeline, or with `at=None` before it starts."""
 
 import re
+from typing import Any
 
 from msgspec.structs import asdict
 
 from lab import units
 from lab.plan.network import Link, LinkEnds, Network
 from lab.plan.part import Part
-from lab.units import Duration, Rate
+from lab.units import Duration, Rate, Size
 
 
 class Event(Part, frozen=True, kw_only=True):
@@ -46,12 +47,14 @@ class Offloads(HostEvent, frozen=True, kw_only=True):
 
 
 class SendFailures(HostEvent, frozen=True, kw_only=True):
-    """A host's NIC refuses one data packet in `every`, as when it has no buffer. TCP is told; none is lost."""
+    """A host's NIC refuses a packet after `every` so many bytes, as if out of buffers. TCP is told."""
 
-    every: int
+    every: Size
 
     def __post_init__(self) -> None:
-        self.require_within("every", self.every, 2, 10**9)
+        self.require_within(
+            "every", units.size_bytes(self.every), 70_000, 2**30, " bytes"
+        )  # above one GSO packet
 
 
 class ChangeLink(Event, frozen=True):
@@ -66,7 +69,8 @@ class ChangeLink(Event, frozen=True):
         self.require(self.rate is not None or self.delay is not None, "give a rate or a delay")
 
     def applied_to(self, link: Link) -> Link:
-        return Link(**asdict(link) | {"rate": self.rate or link.rate, "delay": self.delay or link.delay})
+        changes: dict[str, Any] = {"rate": self.rate or link.rate, "delay": self.delay or link.delay}
+        return Link(**asdict(link) | changes)
 
 
 class Blackout(Event, frozen=True):

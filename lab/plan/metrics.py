@@ -5,7 +5,7 @@ import re
 from typing import ClassVar, Literal
 
 from lab import units
-from lab.evidence.trial import Flow, Trial
+from lab.evidence.trial import Flow, ProgramOutcome, Trial
 from lab.plan.part import Part
 from lab.units import Share
 
@@ -66,7 +66,7 @@ class CompletionTime(Metric, frozen=True, kw_only=True):
     default_unit = "s"
 
     def measure(self, trial: Trial) -> float | None:
-        work = [*trial.flows, *(program for program in trial.programs if not program.service)]
+        work: list[Flow | ProgramOutcome] = [*trial.flows, *(p for p in trial.programs if not p.service)]
         return max((w.end_s - w.start_s for w in work if self.of in (None, w.workload)), default=None)
 
 

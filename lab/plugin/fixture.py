@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from mininet.topo import Topo
 from msgspec.structs import replace
@@ -21,7 +21,7 @@ from lab.signatures.signature import Signature
 from lab.units import Duration
 
 _Kind = TypeVar("_Kind")
-Some = _Kind | Sequence[_Kind]
+Some: TypeAlias = _Kind | Sequence[_Kind]
 
 _ROUNDS_OF_TRIALS = 8  # by default an undecided scenario may take this many times its first trials
 

@@ -72,8 +72,9 @@ def _metric(metric: MetricVerdict) -> Text:
     line = f"{metric.name}: {_typical(metric.candidate, metric.unit)}"
     if metric.baseline:
         low, high = map(_percent, metric.interval)
+        old, new = (_typical(values, metric.unit) for values in (metric.baseline, metric.candidate))
         line = (
-            f"{metric.name}: {_typical(metric.baseline, metric.unit)} -> {_typical(metric.candidate, metric.unit)}, "
+            f"{metric.name}: {old} -> {new}, "
             f"{_percent(metric.change)} [{low}, {high}], tolerance {metric.tolerance * 100:g}%"
         )
     return text(line + (" (CPU-bound)" if metric.cpu_bound else ""))

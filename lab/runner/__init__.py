@@ -1,1 +1,1 @@
-"""Takes scenarios along the flow: onto targets, through a backend, before the judge and into a run's folder."""
+"""Takes scenarios along the flow: onto targets, through a backend, before the judge and into results."""

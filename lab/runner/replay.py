@@ -34,7 +34,7 @@ def _differences(stored: Block, fresh: Block) -> Iterator[str]:
     was, now = (block.failure.message if block.failure else None for block in (stored, fresh))
     blames_target = stored.failure is not None and stored.failure.kind not in ("lab", "skipped")
     if len(fresh.trials) < len(stored.trials) or (blames_target and was != now):
-        yield f"the block from seed {stored.seeds[0]} ended with {now or 'no failure'}, not {was or 'without one'}"
+        yield f"the block from seed {stored.seeds[0]}: then {was or 'no failure'}, now {now or 'none'}"
 
 
 def replay(path: Path, *, jobs: int | None, watchdog_s: float, progress: Progress) -> ReplayVerdict:

@@ -15,7 +15,7 @@ SUITES = ("quick", "full")
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """`candidate` is also the one target of `run`, and the kernel that `reproduce` uses where a case has none."""
+    """`candidate` is also the one target of `run`, and the kernel for a case that names none."""
 
     command: Literal["gate", "run", "reproduce"]
     baseline: str | None = None

@@ -5,43 +5,55 @@ from itertools import pairwise
 from lab.evidence.trial import SocketSample, Trial
 from lab.signatures.signature import Sighting, Signature
 
-# No healthy response without loss goes this low: a restart after idle returns to 10 segments, BBR
-# probes at 4, and a reduction on a congestion signal keeps half or more.
-_FLOOR_SEGMENTS = 3
+_FLOOR_SEGMENTS = 3  # below a restart after idle (10) and BBR's probe of the round trip (4)
 _LOWEST_PEAK_SEGMENTS = 10
+_DEEPEST_HEALTHY_CUT = 3  # Reno halves; no response to congestion keeps only a third
 _FEWEST_COLLAPSES = 3
+_TRACE_SAMPLES = 100
 
 
-def _peaks_before_collapses(trace: list[SocketSample]) -> list[int]:
-    peaks, peak = [], 0
+def _collapsed(sample: SocketSample, cwnd: int, peak: int) -> bool:
+    """Slow start hides the bottom within microseconds, but for a while more is in flight than cwnd allows.
+
+    That sets it apart from a window that shrank through idleness. Only BBR does the same on purpose.
+    """
+    overdrawn = (sample.unacked or 0) > cwnd and not (sample.congestion or "").startswith("bbr")
+    deep = peak >= _LOWEST_PEAK_SEGMENTS and _DEEPEST_HEALTHY_CUT * cwnd <= peak
+    return deep and (overdrawn or cwnd <= _FLOOR_SEGMENTS)
+
+
+def _falls(trace: list[SocketSample]) -> list[tuple[int, int]]:
+    """Each collapse, from what to what. A retransmit or a new ssthresh is an ordinary response."""
+    falls, peak = [], 0
     for earlier, later in pairwise(trace):
         if earlier.cwnd is None or later.cwnd is None:
             continue
         peak = max(peak, earlier.cwnd)
-        if later.retransmits != earlier.retransmits or later.ca_state not in ("open", None) or later.backoff:
+        responded = later.retransmits != earlier.retransmits or later.ssthresh != earlier.ssthresh
+        if responded or later.ca_state not in ("open", None) or later.backoff:
             peak = 0
-        elif later.cwnd <= _FLOOR_SEGMENTS and peak >= _LOWEST_PEAK_SEGMENTS:
-            peaks.append(peak)
+        elif _collapsed(later, later.cwnd, peak):
+            falls.append((peak, later.cwnd))
             peak = 0
-    return peaks
+    return falls
 
 
 def detect(trial: Trial) -> Sighting | None:
-    traces = ((_peaks_before_collapses(trace), trace) for trace in trial.traces())
-    peaks, trace = max(traces, key=lambda found: len(found[0]), default=([], []))
-    if len(peaks) < _FEWEST_COLLAPSES:
+    traces = ((_falls(trace), trace) for trace in trial.traces())
+    falls, trace = max(traces, key=lambda found: len(found[0]), default=([], []))
+    if len(falls) < _FEWEST_COLLAPSES:
         return None
+    peak, bottom = max(falls, key=lambda fall: fall[0] / max(fall[1], 1))
     windows = [sample.cwnd for sample in trace if sample.cwnd is not None]
-    start = windows.index(min(windows))
     return Sighting(
-        f"the congestion window of a socket of {trace[0].host} fell {len(peaks)} times from as much as "
-        f"{max(peaks)} segments to {_FLOOR_SEGMENTS} or fewer, with no retransmit to explain it",
+        f"the congestion window of a socket of {trace[0].host} collapsed {len(falls)} times, as from "
+        f"{peak} segments to {bottom}, with no retransmit to explain it",
         {
             "socket": trace[0].name,
-            "collapses": len(peaks),
-            "highest_peak": max(peaks),
+            "collapses": len(falls),
+            "deepest": [peak, bottom],
             "retransmits": trace[-1].retransmits,
-            "cwnd_trace": windows[max(start - 10, 0) : start + 70],
+            "cwnd_trace": windows[-_TRACE_SAMPLES:],
         },
     )
 

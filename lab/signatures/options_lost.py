@@ -27,13 +27,14 @@ def _describe(segment: Segment) -> str:
 
 def _stripped_handshake(trial: Trial) -> list[str]:
     for pcap in trial.captures.values():
-        syns = {}
+        syns: dict[tuple[str, str], Segment] = {}
         for segment in read_segments(pcap):
-            if segment.flags.startswith("S") and "A" not in segment.flags:
-                syns[segment.source, segment.destination] = segment
-            elif segment.flags.startswith("S") and (syn := syns.get((segment.destination, segment.source))):
-                if set(_OPTIONS) & (set(syn.options) - set(segment.options)):
-                    return [_describe(syn), _describe(segment)]
+            if "S" not in segment.flags:
+                continue
+            syn = syns.get((segment.destination, segment.source))
+            if syn and set(_OPTIONS) & (set(syn.options) - set(segment.options)):
+                return [_describe(syn), _describe(segment)]
+            syns[segment.source, segment.destination] = segment
     return []
 
 

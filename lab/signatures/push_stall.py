@@ -1,24 +1,41 @@
 """Data sits in the send queue although nothing holds it back: nobody told TCP to push it."""
 
+from itertools import pairwise
+
 from lab import units
 from lab.evidence.trial import SocketSample, Trial
 from lab.signatures.signature import Sighting, Signature
 
 _SHORTEST_STALL_MS = 30
 _LARGEST_PACKET_BYTES = 65536
+_SEGMENTS_FOR_ONE_ACK = 2
 
 
-def _stalled(sample: SocketSample) -> bool:
-    """With nothing in flight, neither the congestion window nor Nagle's rule can be the reason.
-
-    A closed window, a cork and a failed send all leave a timer running, and pacing has its own delay.
-    """
-    if not sample.notsent_bytes or sample.unacked != 0 or sample.timer in ("probe", "retransmit"):
+def _free_to_send(sample: SocketSample) -> bool:
+    """Data waits, though neither a window, the host's own queue nor Nagle's rule holds it back."""
+    if not sample.notsent_bytes or not sample.mss or sample.unacked is None or sample.in_nic_bytes:
         return False
-    if sample.peer_window_bytes is not None and sample.peer_window_bytes < (sample.mss or 1):
+    if sample.timer == "probe":  # a closed window, a cork or a failed send
         return False
+    needed_bytes = sample.unacked * sample.mss + min(sample.notsent_bytes, sample.mss)
+    if sample.peer_window_bytes is not None and sample.peer_window_bytes < needed_bytes:
+        return False
+    return sample.unacked == 0 or _awaits_delayed_ack(sample, sample.unacked, sample.mss)
+
+
+def _awaits_delayed_ack(sample: SocketSample, unacked: int, mss: int) -> bool:
+    """Linux applies Nagle's rule only while a short segment is in flight. Here all are full."""
+    if sample.sent_bytes is None or sample.peer_window_bytes is None or sample.ca_state != "open":
+        return False
+    in_flight_bytes = sample.sent_bytes - (sample.retransmitted_bytes or 0) - (sample.acked_bytes or 0)
+    all_full = unacked * mss - in_flight_bytes in (0, 1)  # a client's acked bytes count its SYN
+    return all_full and unacked <= _SEGMENTS_FOR_ONE_ACK and (sample.cwnd or 0) > 3 * unacked
+
+
+def _long_silent(sample: SocketSample) -> bool:
     pacing_ms = 1e3 * _LARGEST_PACKET_BYTES / sample.pacing_bytes_per_s if sample.pacing_bytes_per_s else 0
-    return (sample.last_send_ms or 0) >= _SHORTEST_STALL_MS + 2 * pacing_ms
+    round_trip_ms = (sample.min_rtt_us or 0) / 1e3 if sample.unacked else 0
+    return (sample.last_send_ms or 0) >= _SHORTEST_STALL_MS + 2 * (pacing_ms + round_trip_ms)
 
 
 def detect(trial: Trial) -> Sighting | None:
@@ -26,8 +43,11 @@ def detect(trial: Trial) -> Sighting | None:
     stalled = [
         later
         for trace in trial.traces()
-        for earlier, later in zip(trace, trace[1:], strict=False)
-        if _stalled(earlier) and _stalled(later) and earlier.data_segs_out == later.data_segs_out
+        for earlier, later in pairwise(trace)
+        if earlier.data_segs_out == later.data_segs_out
+        and _free_to_send(earlier)
+        and _free_to_send(later)
+        and _long_silent(later)
     ]
     if not stalled:
         return None
@@ -35,7 +55,8 @@ def detect(trial: Trial) -> Sighting | None:
     silent_s = (worst.last_send_ms or 0) / 1e3
     return Sighting(
         f"a socket of {worst.host} held {units.show(worst.notsent_bytes or 0, 'B')} unsent for "
-        f"{units.show(silent_s, 's')}, with an open window, nothing in flight and no timer",
+        f"{units.show(silent_s, 's')} with both windows open, "
+        + ("until a delayed ACK came" if worst.unacked else "and no ACK was due to release it"),
         {
             "socket": worst.name,
             "pauses": len({(sample.name, sample.data_segs_out) for sample in stalled}),

@@ -1,6 +1,7 @@
 """The retransmission timer keeps firing, and nothing is resent."""
 
 from lab import units
+from lab.evidence.packets import read_segments
 from lab.evidence.trial import SocketSample, Trial
 from lab.signatures.signature import Sighting, Signature
 
@@ -8,6 +9,7 @@ from lab.signatures.signature import Sighting, Signature
 # run up to an eighth late. One that cannot resend has been silent for all its earlier timeouts too.
 _LONGEST_HEALTHY_SILENCE_RTOS = 1.25
 _FEWEST_TIMEOUTS = 2
+_SHORTEST_RTO_S = 0.2
 
 
 def _stalled(sample: SocketSample) -> bool:
@@ -17,6 +19,16 @@ def _stalled(sample: SocketSample) -> bool:
         and (sample.backoff or 0) >= _FEWEST_TIMEOUTS
         and 1e3 * (sample.last_send_ms or 0) > _LONGEST_HEALTHY_SILENCE_RTOS * (sample.rto_us or 0)
     )
+
+
+def _sent_meanwhile(trial: Trial, sample: SocketSample) -> int | None:
+    """Data segments in the host's capture since the first timeout; None if it has none of this socket."""
+    if sample.host not in trial.captures:
+        return None
+    since_s = sample.time_s - (sample.last_send_ms or 0) / 1e3 + _SHORTEST_RTO_S / 2
+    mine = [s for s in read_segments(trial.captures[sample.host]) if s.source == sample.local]
+    sent = sum(segment.payload_bytes > 0 and since_s <= segment.time_s <= sample.time_s for segment in mine)
+    return sent if mine else None
 
 
 def detect(trial: Trial) -> Sighting | None:
@@ -30,6 +42,8 @@ def detect(trial: Trial) -> Sighting | None:
         f"a socket of {worst.host} in {worst.state} sent nothing for {units.show(silent_s, 's')}, "
         f"through {worst.backoff} timeouts, with {worst.unacked} segments unacknowledged"
     )
+    if (on_the_wire := _sent_meanwhile(trial, worst)) is not None:
+        summary += f"; the capture has {on_the_wire} retransmissions in that time"
     return Sighting(
         summary + (f"; TCPWqueueTooBig counted {too_big}" if too_big else ""),
         {
@@ -37,6 +51,7 @@ def detect(trial: Trial) -> Sighting | None:
             "sockets_stalled": len({sample.name for sample in stalled}),
             "state": worst.state,
             "silent_s": silent_s,
+            "retransmissions_captured": on_the_wire,
             "backoff": worst.backoff,
             "cwnd": worst.cwnd,
             "sndbuf_bytes": worst.sndbuf_bytes,

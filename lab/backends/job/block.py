@@ -11,7 +11,7 @@ from lab.backends.job.timeline import Timeline, fabric_for
 from lab.backends.job.traffic import Traffic
 from lab.plan.events import Blackout, SendFailures, Sysctl
 from lab.plan.plan import Plan
-from lab.plan.workloads import Program, Requests
+from lab.plan.workloads import Iperf3, Program, Requests
 from lab.targets import Target
 
 BASE_MODULES = ("af_packet", "ipv6", "veth", "sch_tbf", "sch_netem", "inet_diag", "tcp_diag")
@@ -90,11 +90,15 @@ class BlockJob:
             if isinstance(workload, Program):
                 yield from ((path, text.encode()) for path, text in workload.files.items())
 
+    def _watch(self, host: str) -> bytes:
+        walk = any(task.host == host and isinstance(task.workload, Program | Iperf3) for task in self.tasks)
+        return op("watch", node=self.fabric.nodes[host], walk=walk, doing="list sockets", needs="tcp_diag")
+
     def _warm_up(self) -> Iterator[bytes]:
         """A kernel's first connection spends 6 ms on making hash secrets, which no trial should pay for."""
         host = self._plan.network.hosts[0]
         plan = Plan(network=self._plan.network, workloads=(Requests(client=host, server=host),))
-        yield op("watch", node=self.fabric.nodes[host], doing="list sockets", needs="tcp_diag")
+        yield self._watch(host)
         yield from Traffic(plan, self.fabric, Random(0)).ops()
         yield op("start", deadline=10**9, sample_every=10**9) + op("finish")
 
@@ -106,7 +110,7 @@ class BlockJob:
         deadline = units.nanoseconds(plan.deadline)
         steps = [
             topology,
-            *(op("watch", node=host, doing="list sockets", needs="tcp_diag") for host in hosts),
+            *map(self._watch, plan.network.hosts),
             *timeline.preparation(random),
             *Traffic(plan, self.fabric, random).ops(),
             op(

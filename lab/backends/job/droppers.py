@@ -11,17 +11,11 @@ from typing import NamedTuple
 from lab.backends.job.ops import MAP_FD
 
 # Opcodes of linux/bpf.h, with an immediate operand; _REGISTER makes that a register.
-_MOV, _ADD, _SUB, _RSH, _LSH, _MOD = 0xB7, 0x07, 0x17, 0x77, 0x67, 0x97
+_MOV, _ADD, _SUB, _RSH, _LSH = 0xB7, 0x07, 0x17, 0x77, 0x67
 _ADD32, _MUL32, _XOR32 = 0x04, 0x24, 0xA4
 _JEQ, _JNE, _JGE, _GOTO, _CALL, _EXIT = 0x15, 0x55, 0x35, 0x05, 0x85, 0x95
-_LOAD_PACKET_BYTE, _LOAD32, _LOAD64, _STORE_CONSTANT32, _STORE64, _LOAD_MAP = (
-    0x30,
-    0x61,
-    0x79,
-    0x62,
-    0x7B,
-    0x18,
-)
+_LOAD_PACKET_BYTE, _LOAD32, _LOAD64, _LOAD_MAP = 0x30, 0x61, 0x79, 0x18
+_STORE_CONSTANT32, _STORE64 = 0x62, 0x7B
 _REGISTER = 0x08
 _CONTEXT, _COUNT, _STACK = 6, 7, 10
 _KEEP, _DROP = "keep", "drop"
@@ -74,7 +68,7 @@ def _keep_all_but_tcp_data(*, ipv6: bool) -> list[_Instruction]:
     ]
 
 
-_COUNT_THIS_PACKET = [
+_LOAD_COUNT = [  # leaves its address in register 0
     _Instruction(_STORE_CONSTANT32, _STACK, 0, offset=-4),
     _Instruction(_MOV | _REGISTER, 2, source=_STACK),
     _Instruction(_ADD, 2, -4),
@@ -83,9 +77,9 @@ _COUNT_THIS_PACKET = [
     _Instruction(_CALL, value=1),  # bpf_map_lookup_elem
     _Instruction(_JEQ, 0, 0, offset=_KEEP),
     _Instruction(_LOAD64, _COUNT, source=0),
-    _Instruction(_ADD, _COUNT, 1),
-    _Instruction(_STORE64, 0, source=_COUNT),
 ]
+_STORE_COUNT = _Instruction(_STORE64, 0, source=_COUNT)
+_COUNT_THIS_PACKET = [*_LOAD_COUNT, _Instruction(_ADD, _COUNT, 1), _STORE_COUNT]
 
 
 def everything() -> bytes:
@@ -101,12 +95,18 @@ def numbered_segments(numbers: Iterable[int], *, ipv6: bool) -> bytes:
     )
 
 
-def one_segment_in(every: int, *, ipv6: bool) -> bytes:
+def one_packet_after_each(size_bytes: int, *, ipv6: bool) -> bytes:
+    """By bytes, not packets: else a sender that backs off to smaller GSO packets would fail ever more."""
     return _assemble(
         *_keep_all_but_tcp_data(ipv6=ipv6),
-        *_COUNT_THIS_PACKET,
-        _Instruction(_MOD, _COUNT, every),
-        _Instruction(_JNE, _COUNT, 0, offset=_KEEP),
+        *_LOAD_COUNT,
+        _Instruction(_LOAD32, 1, source=_CONTEXT),
+        _Instruction(_ADD | _REGISTER, _COUNT, source=1),
+        _STORE_COUNT,
+        _Instruction(_MOV, 1, size_bytes),
+        _Instruction(_JGE | _REGISTER, 1, source=_COUNT, offset=_KEEP),
+        _Instruction(_MOV, _COUNT, 0),
+        _STORE_COUNT,
     )
 
 

@@ -52,7 +52,9 @@ class Port:
 
 
 class Fabric:
-    def __init__(self, network: Network, *, relayed: Collection[Link] = (), delayed: Collection[Link] = ()):
+    def __init__(
+        self, network: Network, *, relayed: Collection[Link] = (), delayed: Collection[Link] = ()
+    ) -> None:
         """Events will later black out the `relayed` links, and give the `delayed` ones a delay."""
         self.network = network
         self.range = _RANGES[network.ipv6]

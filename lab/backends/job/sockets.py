@@ -9,13 +9,17 @@ from lab.backends.job import netlink
 from lab.evidence.packets import endpoint
 from lab.evidence.trial import SocketSample
 
-_STATES = "? ESTAB SYN-SENT SYN-RECV FIN-WAIT-1 FIN-WAIT-2 TIME-WAIT CLOSE CLOSE-WAIT LAST-ACK LISTEN CLOSING".split()  # noqa: SIM905
+_STATES = (
+    *("UNKNOWN", "ESTAB", "SYN-SENT", "SYN-RECV", "FIN-WAIT-1", "FIN-WAIT-2"),
+    *("TIME-WAIT", "CLOSE", "CLOSE-WAIT", "LAST-ACK", "LISTEN", "CLOSING"),
+)
 _CA_STATES = ("open", "disorder", "cwr", "recovery", "loss")
 _TIMERS = {1: "retransmit", 2: "keepalive", 4: "probe"}
 _OPTIONS = {0x2: "sack", 0x1: "ts", 0x4: "wscale", 0x8: "ecn"}
 _INFO, _CONGESTION, _MEMORY = 2, 4, 7
 _MESSAGE_BYTES = 72
 _NO_THRESHOLD = 0x7FFFFFFF
+_MEMORY_FIELDS = {"rcvbuf_bytes": 1, "in_nic_bytes": 2, "sndbuf_bytes": 3, "queued_bytes": 5}
 
 # Offsets and sizes in struct tcp_info, which only ever grows: an older kernel's simply ends sooner.
 _TCP_INFO = {
@@ -67,7 +71,7 @@ def _details(attributes: dict[int, bytes]) -> dict[str, Any]:
         details["congestion"] = attributes[_CONGESTION].rstrip(b"\0").decode()
     if _MEMORY in attributes:
         memory = struct.unpack_from("<6I", attributes[_MEMORY])
-        details |= {"rcvbuf_bytes": memory[1], "sndbuf_bytes": memory[3], "queued_bytes": memory[5]}
+        details |= {name: memory[at] for name, at in _MEMORY_FIELDS.items()}
     return details
 
 

@@ -75,7 +75,7 @@ class Timeline:
                     if (on := getattr(event, feature)) is not None:
                         yield from (shaping.offload(fabric, nic, feature, on=on) for nic in nics)
             case SendFailures():
-                code = droppers.one_segment_in(event.every, ipv6=network.ipv6)
+                code = droppers.one_packet_after_each(units.size_bytes(event.every), ipv6=network.ipv6)
                 for nic in nics:
                     yield from shaping.dropper(fabric, nic, netlink.EGRESS, priority, code)
             case Capture():

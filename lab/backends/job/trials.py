@@ -103,7 +103,7 @@ class TrialReader:
         )
 
     def _counters(self, node: int) -> dict[str, int]:
-        counters = {}
+        counters: dict[str, int] = {}
         for path, text in records.files(self._frame, node).items():
             rows = [] if path.startswith("/proc/sys/") else [line.split() for line in text.splitlines()]
             for (group, *names), (_, *values) in zip(rows[::2], rows[1::2], strict=True):

@@ -6,6 +6,7 @@ would make its timing depend on the host's.
 
 import contextlib
 import hashlib
+import shutil
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -71,16 +72,18 @@ class VirtualBackend:
         root = initramfs.build(op("channel", memory=channel.MEMORY_BYTES) + booting + op("await-job"))
         snapshot = self._snapshot(target, root)
         if (snapshot / _DISK).exists():
-            with launch(
-                target, root, self._watch, disk=(snapshot / _DISK).read_bytes(), restore=True
-            ) as guest:
-                guest.start(job)
+            # QEMU writes to the image that it restores from, so each guest gets a copy.
+            with (
+                channel.memory_copy(snapshot / _DISK) as disk,
+                launch(target, root, self._watch, disk=disk) as guest,
+            ):
+                guest.restore(job)
                 yield guest, (snapshot / _BOOT_FRAME).read_bytes()
         else:
             with launch(
                 target, initramfs.build(op("channel") + booting + job), self._watch, disk=None
             ) as guest:
-                guest.start()
+                guest.boot()
                 yield guest, guest.next_frame()
 
     def _snapshot(self, target: Target, root: bytes) -> Path:
@@ -93,10 +96,14 @@ class VirtualBackend:
                 raise GuestLost(self._failed_boots[key])
             process.run(["qemu-img", "create", "-f", "qcow2", folder / _DISK, "1M"], timeout_s=60)
             try:
-                with launch(target, root, self._watch, disk=folder / _DISK) as guest:
-                    guest.start()
+                with (
+                    channel.memory_copy(folder / _DISK) as disk,
+                    launch(target, root, self._watch, disk=disk) as guest,
+                ):
+                    guest.boot()
                     (folder / _BOOT_FRAME).write_bytes(guest.next_frame())
                     guest.save()
+                    shutil.copyfile(disk.path, folder / _DISK)
             except NoSharedMemory:
                 (folder / _DISK).unlink()
             except GuestLost as lost:

@@ -6,8 +6,10 @@ All are anonymous files in memory, so that nothing is left behind however the la
 import contextlib
 import mmap
 import os
+import shutil
 import struct
 from collections.abc import Iterator
+from pathlib import Path
 
 from lab.errors import InputError
 
@@ -35,6 +37,13 @@ def memory_file(content: bytes = b"") -> Iterator[MemoryFile]:
         file.write(content)
         file.flush()
         yield MemoryFile(file.fileno())
+
+
+@contextlib.contextmanager
+def memory_copy(path: Path) -> Iterator[MemoryFile]:
+    with memory_file() as copy:
+        shutil.copyfile(path, copy.path)
+        yield copy
 
 
 class Mailbox:

@@ -59,19 +59,23 @@ class Guest:
         self._ready: list[bytes] = []
         monitor.settimeout(_MONITOR_TIMEOUT_S)
 
-    def start(self, job: bytes = b"") -> None:
-        self._command("qmp_capabilities")  # answered only once a snapshot is loaded
-        if self._mailbox and job:
-            self._mailbox.post(job)
+    def boot(self) -> None:
+        self._command("qmp_capabilities")
+        self._command("cont")
+
+    def restore(self, job: bytes) -> None:
+        assert self._mailbox
+        self._command("qmp_capabilities")
+        self._snapshot("loadvm")
+        self._mailbox.post(job)
         self._command("cont")
 
     def save(self) -> None:
-        """Wait for the agent to stop the machine, then take the snapshot. `migrate` aborts while recording."""
+        """Wait for the agent to stop the machine, and take a snapshot. `migrate` aborts while recording."""
         for _ in self._watching():
             if not self._command("query-status")["running"]:
                 break
-        if complaint := self._command("human-monitor-command", {"command-line": f"savevm {_SNAPSHOT}"}):
-            raise self._lost("lab", f"QEMU could not save the guest: {complaint.strip()}")
+        self._snapshot("savevm")
 
     def next_frame(self) -> bytes:
         for _ in self._watching():
@@ -79,7 +83,11 @@ class Guest:
                 break
         return self._ready.pop(0)
 
-    def _command(self, name: str, arguments: dict[str, str] | None = None) -> Any:
+    def _snapshot(self, command: str) -> None:
+        if complaint := self._command("human-monitor-command", {"command-line": f"{command} {_SNAPSHOT}"}):
+            raise self._lost("lab", f"QEMU's {command} failed: {complaint.strip()}")
+
+    def _command(self, name: str, arguments: dict[str, Any] | None = None) -> Any:
         try:
             self._monitor.sendall(json.dumps({"execute": name, "arguments": arguments or {}}).encode())
             for reply in map(json.loads, self._replies):
@@ -151,7 +159,7 @@ class Guest:
 
 @contextlib.contextmanager
 def launch(
-    target: Target, initramfs: bytes, watch: Watch, *, disk: Path | bytes | None, restore: bool = False
+    target: Target, initramfs: bytes, watch: Watch, *, disk: channel.MemoryFile | None
 ) -> Iterator[Guest]:
     """Start QEMU, stopped. With a `disk` for snapshots the guest gets a mailbox; without, a serial port."""
     with contextlib.ExitStack() as stack:
@@ -174,15 +182,11 @@ def launch(
         mailbox = None
         if disk is not None:
             mailbox = stack.enter_context(channel.mailbox())
-            files["mailbox"] = mailbox.file
-            if isinstance(disk, bytes):
-                files["disk"] = stack.enter_context(channel.memory_file(disk))
-            path = files["disk"].path if isinstance(disk, bytes) else str(disk).replace(",", ",,")
+            files |= {"mailbox": mailbox.file, "disk": disk}
             memory = f"size={channel.MEMORY_BYTES},mem-path={mailbox.file.path}"
             argv += ["-object", f"memory-backend-file,id=mailbox,share=on,{memory}"]
             argv += ["-device", "ivshmem-plain,memdev=mailbox,master=on"]
-            argv += ["-drive", f"if=none,format=qcow2,file={path}"]
-            argv += ["-loadvm", _SNAPSHOT] if restore else []
+            argv += ["-drive", f"if=none,format=qcow2,file={disk.path}"]
         fds = [theirs.fileno(), *(file.fd for file in files.values())]
         qemu = stack.enter_context(
             process.spawn(argv, stdout=files["log"].fd, stderr=files["log"].fd, pass_fds=fds)

@@ -32,8 +32,8 @@ def sparkline(values: Sequence[float], tolerance: float) -> str:
     bars = [median(values[start:end]) for start, end in pairwise(edges)]
     span = max(max(bars) - min(bars), tolerance * abs(median(bars))) or 1.0
     middle = (max(bars) + min(bars)) / 2
-    # Centred inside the fourth bar, since on an edge between two the least noise would flicker.
-    return "".join(_BARS[min(max(round(3.25 + 7.4 * (bar - middle) / span), 0), 7)] for bar in bars)
+    # The middle is the fourth bar's centre: on an edge between two bars, the least noise would flicker.
+    return "".join(_BARS[round(3 + (8 if bar > middle else 6) * (bar - middle) / span)] for bar in bars)
 
 
 def _indent(*lines: RenderableType) -> Padding:

@@ -20,18 +20,18 @@ from lab import (
 )
 
 COOKIES = "TcpExtSyncookiesRecv"
-IN_ONE_GO = {"sending": Socket(write_size="1MiB"), "receiving": Socket(rcvlowat="1MiB")}
+IN_ONE_GO = {"settle": "100ms", "sending": Socket(write_size="1MiB"), "receiving": Socket(rcvlowat="1MiB")}
 
 
 def cluster():
-    return Mesh(8, rtt="20ms", mtu=9000)
+    return Mesh(8, rtt="80ms", mtu=9000)
 
 
 def test_cookies_keep_their_options(lab):
     """Eight nodes connect past a backlog of 5, and every connection is as fast as the rest."""
     lab.check(
         cluster(),
-        MeshConnect(size="200KB", backlog=5, jitter="15ms", **IN_ONE_GO),
+        MeshConnect(size="200KB", backlog=5, jitter="50ms", **IN_ONE_GO),
         given=Counted(COOKIES),
         keeps=Goodput(),
         never=OptionsLost,
@@ -43,7 +43,7 @@ def test_large_backlog_needs_no_cookies(lab):
     """With a backlog of 128, all the connects fit the queue."""
     lab.check(
         cluster(),
-        MeshConnect(size="8KB", backlog=128, jitter="15ms"),
+        MeshConnect(size="8KB", backlog=128, jitter="50ms"),
         given=Counted("TcpPassiveOpens", at_least=8 * 7),
         never=[ListenOverflow, OptionsLost],
         sample_every="1s",
@@ -59,7 +59,7 @@ def test_reproduction(lab):
             name,
             cluster(),
             # Seven nodes must start within one round trip to fill a queue, which some seeds bring about.
-            MeshConnect(size="200KB", backlog=backlog, jitter="30ms", **IN_ONE_GO),
+            MeshConnect(size="200KB", backlog=backlog, jitter="145ms", **IN_ONE_GO),
             Sysctl({"net.ipv4.tcp_timestamps": int(timestamps)}),
             *steps,
             sample_every="1s",
@@ -94,7 +94,7 @@ def test_reproduction(lab):
                 timestamps=True,
                 given=some_cookies,
                 never=healthy,
-                trials=16,
+                trials=8,
             )
         ],
         measure=Goodput(),

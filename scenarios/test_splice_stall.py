@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import Bulk, Chain, Counted, Goodput, Latency, Loopback, Program, PushStall, Requests, Socket
+from lab import Chain, Counted, Goodput, Latency, Loopback, Program, PushStall, Requests, Socket
 
 BROKEN, FIXED = "fault:splice-stall", "fault:none"
 CONNECTED = Counted("TcpPassiveOpens")  # a stall may come at the very first response
@@ -24,27 +24,17 @@ listen chain
 """
 
 
-def responses(client, server, method):
+def responses(client, server, method, size, **route):
     # Without NODELAY, Nagle's rule makes 40 ms pauses of its own on any kernel.
     answering = Socket(method=method, nodelay=True)
-    return Requests(client=client, server=server, response="100KB", count=20, answering=answering)
+    return Requests(client=client, server=server, response=size, count=20, answering=answering, **route)
 
 
 def through_haproxy():
     command = ("haproxy", "-db", "-f", "/etc/haproxy.cfg")
-    splicing = Socket(method="splice", nodelay=True)
     return (
         Program(host="proxy", command=command, service=True, port=8080, files={"/etc/haproxy.cfg": HAPROXY}),
-        Bulk(
-            sender="server",
-            receiver="client",
-            size="4MB",
-            reverse=True,
-            repeat=3,
-            sending=splicing,
-            port=8000,
-            via=("proxy", 8080),
-        ),
+        responses("client", "server", "splice", "10KB", port=8000, via=("proxy", 8080)),
     )
 
 
@@ -52,7 +42,7 @@ def test_spliced_responses_are_pushed(lab):
     """Responses sent with splice() take a few round trips, and never wait for a timer."""
     lab.check(
         Chain("client", "server", rate="1Gbit", rtt="400us"),
-        responses("client", "server", "splice"),
+        responses("client", "server", "splice", "10KB"),
         given=CONNECTED,
         keeps=Latency(percentile=90),
         never=PushStall,
@@ -68,7 +58,7 @@ def test_reproduction(lab):
         return lab.arm(name, net, *steps, kernel=kernel, given=CONNECTED, deadline="2s", **expectations)
 
     def loopback(mtu, method="splice"):
-        return Loopback(mtu), responses("host", "host", method)
+        return Loopback(mtu), responses("host", "host", method, "100KB")
 
     lab.reproduce(
         PushStall,

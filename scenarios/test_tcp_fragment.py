@@ -77,8 +77,8 @@ def test_reproduction(lab):
     def both(name, net, *steps, given=Drops(), trials=1):  # noqa: B008
         options = {"given": given, "trials": trials, **WHOLE_COURSE}
         return (
-            lab.arm(f"{name}, broken", net, *steps, kernel=BROKEN, shows=RetransmitStall, **options),
-            lab.arm(f"{name}, fixed", net, *steps, kernel=FIXED, never=RetransmitStall, **options),
+            lab.arm(name, net, *steps, kernel=BROKEN, shows=RetransmitStall, **options),
+            lab.arm(f"{name}, with the fix", net, *steps, kernel=FIXED, never=RetransmitStall, **options),
         )
 
     broken, cured = both("one upload", shallow_switch(), upload(), Capture(on="server"), trials=2)

@@ -13,7 +13,7 @@
 /* Time for a waiting thread to wake up and go to sleep again, so that all start on time. */
 #define WAKE_UP (15 * MICROSECOND)
 /* After this many samples the interval grows with the trial, so a 15-minute stall stays small. */
-#define STEADY_SAMPLES 400
+#define STEADY_SAMPLES 1000
 #define INTERVALS_IN_TRIAL 25
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

@@ -34,6 +34,7 @@ def gate(
     candidate_sysctl: options.Sysctls = None,
     suite: options.Suite = "quick",
     keyword: options.Keyword = "",
+    trials: options.Trials = None,
     seed: options.Seed = DEFAULT_SEED,
     candidate_seed: Annotated[
         int | None, typer.Option(metavar="N", help="Another seed for the candidate.")
@@ -57,6 +58,7 @@ def gate(
         baseline_sysctls=tuple(baseline_sysctl or ()),
         candidate_sysctls=tuple(candidate_sysctl or ()),
         suite=suite,
+        trials=trials,
         seed=seed,
         candidate_seed=candidate_seed,
         policy=policy,
@@ -74,6 +76,7 @@ def run(
     sysctl: options.Sysctls = None,
     suite: options.Suite = "quick",
     keyword: options.Keyword = "",
+    trials: options.Trials = None,
     seed: options.Seed = DEFAULT_SEED,
     policy: options.Policy = None,
     backend: options.Backend = "virtual",
@@ -89,6 +92,7 @@ def run(
         candidate=target,
         candidate_sysctls=tuple(sysctl or ()),
         suite=suite,
+        trials=trials,
         seed=seed,
         policy=policy,
         backend=backend,

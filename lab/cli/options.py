@@ -18,6 +18,10 @@ Keyword = Annotated[
 Suite = Annotated[
     str, typer.Option(metavar="quick|full", help="`full` adds the scenarios that are marked so.")
 ]
+Trials = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="Trials a side before the first verdict. More see rarer faults."),
+]
 Seed = Annotated[int, typer.Option(metavar="N", help="The same seed gives the same trials.")]
 Jobs = Annotated[
     int | None, typer.Option(metavar="N", help="Guests side by side. By default, one for each core.")

@@ -1,31 +1,49 @@
 """A trial as named numbers, so that statistics can say what sets slow trials apart from fast ones."""
 
 from collections import Counter
+from itertools import pairwise
 
-from lab.evidence.trial import Trial
+from lab.evidence.trial import QdiscRole, SocketSample, Trial
 
 _OPTIONS = {"sack": "SACK", "wscale": "window scaling", "ts": "timestamps"}
-_ROLES = {"queue": "drops at a queue", "loss": "packets lost", "send-failure": "failed sends"}
+_ROLES: dict[QdiscRole, str] = {
+    "queue": "drops at a queue",
+    "loss": "packets lost",
+    "send-failure": "failed sends",
+}
+
+
+def _deepest_fall(trace: list[SocketSample]) -> float:
+    windows = [sample.cwnd for sample in trace if sample.cwnd]
+    return max((round(earlier / later, 1) for earlier, later in pairwise(windows)), default=1)
 
 
 def features(trial: Trial) -> dict[str, float]:
     """The most telling come first."""
     traces = [[s for s in trace if not s.state.startswith("SYN")] for trace in trial.traces()]
     traces = [trace for trace in traces if trace]
-    senders = [trace for trace in traces if (trace[-1].acked_bytes or 0) > 10 * (trace[-1].mss or 0)]
+    senders = [t for t in traces if (t[-1].sent_bytes or t[-1].acked_bytes or 0) > (t[-1].mss or 0)]
     found: dict[str, float] = {
-        f"a socket without {name}": sum(option not in (trace[-1].options or ()) for trace in traces)
+        f"sockets without {name}": sum(option not in (trace[-1].options or ()) for trace in traces)
         for option, name in _OPTIONS.items()
     }
-    found["an unfinished workload"] = trial.unfinished() is not None
-    found["a backed-off retransmission timer"] = sum(any(s.backoff for s in trace) for trace in traces)
+    found["unfinished flows"] = sum(flow.error is not None for flow in trial.flows)
+    found["sockets that backed off"] = sum(any(s.backoff for s in trace) for trace in traces)
     for field, name in (("cwnd", "congestion window"), ("peer_window_bytes", "peer's window")):
         peaks = [max(getattr(sample, field) or 0 for sample in trace) for trace in senders]
         found[f"the lowest peak of a {name}"] = min(peaks, default=0)
+    found["the deepest fall of a congestion window, as a factor"] = max(
+        map(_deepest_fall, senders), default=0
+    )
+    waiting = (s for trace in traces for s in trace if s.notsent_bytes or s.unacked)
+    found["ms of the longest silence with data waiting"] = max(
+        (s.last_send_ms or 0 for s in waiting), default=0
+    )
     found["ms limited by the peer's window"] = sum(t[-1].rwnd_limited_us or 0 for t in traces) / 1e3
     found["ms limited by the send buffer"] = sum(t[-1].sndbuf_limited_us or 0 for t in traces) / 1e3
-    found |= {name: trial.drops(role) for role, name in _ROLES.items()}  # type: ignore[arg-type]
+    found |= {name: trial.drops(role) for role, name in _ROLES.items()}
     counters: Counter[str] = Counter()
     for values in trial.counters.values():
         counters.update(values)
-    return found | dict(sorted(counters.items()))
+    # IP's counters mostly repeat TCP's, and so come last.
+    return found | dict(sorted(counters.items(), key=lambda item: (not item[0].startswith("Tcp"), item)))

@@ -1,9 +1,10 @@
 """The verdict on a reproduction: the broken arm shows the signature, and the cured arm does not."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from lab import signatures, stats, units
+from lab import signatures, units
 from lab.evidence.features import features
+from lab.evidence.trial import Trial
 from lab.judge import metrics
 from lab.judge.measurement import Measurement
 from lab.judge.verdicts import ArmOutcome, ReproductionVerdict, Verdict
@@ -11,7 +12,7 @@ from lab.plan.scenario import Arm, Scenario
 from lab.signatures import bimodal
 from lab.signatures.signature import Finding
 
-_LEADS = 5
+_LEADS = 7
 
 
 def _search(name: str, arm: Arm, measured: Measurement) -> Finding | None:
@@ -41,6 +42,19 @@ def _outcome(arm: Arm, measured: Measurement, target: str, of_interest: Sequence
     )
 
 
+def _span(values: list[float]) -> str:
+    return " to ".join(dict.fromkeys(units.show(value, "") for value in (min(values), max(values))))
+
+
+def _contrasts(broken: Sequence[Trial], cured: Sequence[Trial]) -> Iterator[str]:
+    """Evidence that is at least twice as large in every trial of one arm as in any of the other."""
+    sides = [[features(trial) for trial in trials] for trials in (broken, cured)]
+    for name in dict.fromkeys(name for side in sides for trial in side for name in trial):
+        ill, well = ([trial.get(name, 0) for trial in side] for side in sides)
+        if ill and well and (min(ill) > 2 * max(well) or min(well) > 2 * max(ill)):
+            yield f"{name}: {_span(ill)} when broken, {_span(well)} when cured"
+
+
 def judge(scenario: Scenario, measured: Sequence[Measurement], targets: Sequence[str]) -> ReproductionVerdict:
     """The first arm is the broken one, the second the cured one, and the case's signature comes first."""
     arms = scenario.arms
@@ -52,9 +66,6 @@ def judge(scenario: Scenario, measured: Sequence[Measurement], targets: Sequence
     verdict: Verdict = "pass" if reproduced else "error" if lost else "inconclusive"
 
     hit = [trial for trial in measured[0].trials if signatures.catalogue()[names[0]].detect(trial)]
-    leads = (
-        stats.explain_split([*map(features, hit)], [*map(features, measured[1].trials)]) if reproduced else ()
-    )
     return ReproductionVerdict(
         case=scenario.id,
         description=scenario.description,
@@ -63,7 +74,5 @@ def judge(scenario: Scenario, measured: Sequence[Measurement], targets: Sequence
         broken=broken,
         cured=cured,
         others=others,
-        separated_by=[
-            lead.summary.replace("slow", "broken").replace("fast", "cured") for lead in leads[:_LEADS]
-        ],
+        separated_by=list(_contrasts(hit, measured[1].trials))[:_LEADS] if reproduced else [],
     )

@@ -72,6 +72,11 @@ class Plan(Part, frozen=True, kw_only=True):
     def _no_host(self, host: str) -> str:
         return f"the topology has no host {host!r}. Its hosts: {', '.join(self.network.hosts)}"
 
+    def starting_with(self, trials: int) -> "Plan":
+        """The trial budget grows or shrinks in proportion."""
+        most_trials = min(trials * self.most_trials // self.trials, MOST_TRIALS)
+        return msgspec.structs.replace(self, trials=trials, most_trials=most_trials)
+
     def as_stored(self) -> "Plan":
         """Through JSON and back, which checks every type. What runs is then exactly what a replay reads."""
         try:

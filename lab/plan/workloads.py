@@ -54,6 +54,30 @@ class Workload(Part, frozen=True, kw_only=True):
             self.require_within(field, units.size_bytes(getattr(self, field)), 1, MOST_BYTES, " bytes")
 
 
+class Connections(Workload, frozen=True, kw_only=True):
+    """`flows` connections side by side, each `repeat` times over on a new connection.
+
+    With `via`, a host and port, they go to a proxy there, which must lead to `port` on the server.
+    """
+
+    flows: int = 1
+    repeat: int = 1
+    backlog: int = MOST_CONNECTIONS
+    port: int | None = None
+    via: tuple[str, int] | None = None
+
+    def __post_init__(self) -> None:
+        self.require_within("flows", self.flows, 1, MOST_CONNECTIONS)
+        self.require_within("repeat", self.repeat, 1, 10**5 // self.flows)
+        self.require_within("backlog", self.backlog, 0, 2**20)
+        ports = (self.port, self.via and self.via[1])
+        self.require(all(port is None or 0 < port < 65536 for port in ports), "a port is 1 to 65535")
+        self.require(self.via is None or self.port, "via needs the port that the proxy leads to")
+
+    def hosts(self, network: Network) -> tuple[str, ...]:
+        return self.via[:1] if self.via else ()
+
+
 class Transfer(Workload, frozen=True, kw_only=True):
     sender: str
     receiver: str
@@ -83,35 +107,26 @@ class Iperf3(Transfer, frozen=True, kw_only=True):
         self.require(self.window is None or units.size_bytes(self.window) > 0, "window must be above 0")
 
 
-class Bulk(Transfer, frozen=True, kw_only=True):
-    """`flows` connections side by side, each sending `size`, `repeat` times over on a new connection.
+class Bulk(Connections, frozen=True, kw_only=True):
+    """Each connection carries `size`. With `reverse` the receiver connects, as in a download."""
 
-    With `reverse` the receiver connects, as in a download. With `via`, a host and port, the
-    connections go to a proxy there, which must lead to `port` on the other host.
-    """
-
-    flows: int = 1
-    repeat: int = 1
+    sender: str
+    receiver: str
+    size: Size
     reverse: bool = False
     sending: Socket = Socket()
     receiving: Socket = Socket()
-    backlog: int = MOST_CONNECTIONS
-    port: int | None = None
-    via: tuple[str, int] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_within("flows", self.flows, 1, MOST_CONNECTIONS)
-        self.require_within("repeat", self.repeat, 1, 10**5 // self.flows)
-        self.require(self.port is None or 0 < self.port < 65536, "port must be 1 to 65535")
-        self.require(self.via is None or self.port, "via needs the port that the proxy leads to")
+        self._require_sizes("size")
 
     def hosts(self, network: Network) -> tuple[str, ...]:
-        return self.sender, self.receiver, *(self.via[:1] if self.via else ())
+        return self.sender, self.receiver, *super().hosts(network)
 
 
-class Requests(Workload, frozen=True, kw_only=True):
-    """`count` rounds of request and response on each of `flows` connections, `repeat` times over."""
+class Requests(Connections, frozen=True, kw_only=True):
+    """Each connection carries `count` rounds of a request and a response."""
 
     client: str
     server: str
@@ -119,21 +134,17 @@ class Requests(Workload, frozen=True, kw_only=True):
     response: Size = 1
     count: int = 1
     think: Duration = "0s"  # between rounds, and between repeats
-    flows: int = 1
-    repeat: int = 1
     asking: Socket = Socket()
     answering: Socket = Socket()
-    backlog: int = MOST_CONNECTIONS
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         self._require_sizes("request", "response")
-        self.require_within("flows", self.flows, 1, MOST_CONNECTIONS)
-        self.require_within("repeat", self.repeat, 1, 10**5 // self.flows)
         self.require_within("count", self.count, 1, MOST_ROUNDS // (self.flows * self.repeat))
         units.seconds(self.think)
 
     def hosts(self, network: Network) -> tuple[str, ...]:
-        return self.client, self.server
+        return self.client, self.server, *super().hosts(network)
 
 
 class MeshConnect(Workload, frozen=True, kw_only=True):

@@ -20,6 +20,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     for name in ("--baseline-sysctl", "--candidate-sysctl", "--sysctl"):
         add(name, metavar="FILE", type=Path, action="append", default=[], help="settings for that target")
     add("--suite", default="quick", help="quick (the default) or full")
+    add("--trials", type=int, help="trials a side before the first verdict; more can see rarer faults")
     add("--seed", type=int, default=DEFAULT_SEED, help="the same seed gives the same trials")
     add("--candidate-seed", type=int, help="another seed for the candidate's trials")
     add("--policy", metavar="FILE", type=Path, help="tolerances, accepted regressions and waivers")
@@ -53,6 +54,7 @@ def _request(config: pytest.Config) -> Request | None:
         candidate_sysctls=tuple(option.candidate_sysctl or option.sysctl),
         case=option.reproduce,
         suite=option.suite,
+        trials=option.trials,
         seed=option.seed,
         candidate_seed=option.candidate_seed,
         policy=option.policy,

@@ -114,6 +114,8 @@ class LabSession:
         checks, reproductions, contents = declared(held.lab) if held.lab else ([], [], {})
         self._contents |= contents
         sides = ("baseline", "candidate") if self._request.command == "gate" else ("candidate",)
+        if self._request.trials:
+            checks = [plan.starting_with(self._request.trials) for plan in checks]
         all_arms = [tuple(Arm(name=side, target=side, plan=plan) for side in sides) for plan in checks]
         if self._request.command == "reproduce":
             all_arms = reproductions

@@ -171,7 +171,7 @@ def _spread(metric: MetricVerdict) -> str:
     shown = _typical(metric.candidate, metric.unit)
     if measured and max(measured) > 1.1 * min(measured):
         shown += f"\n({units.show(min(measured), metric.unit)} to {units.show(max(measured), metric.unit)})"
-    return shown + (" (CPU-bound)" if metric.cpu_bound else "")
+    return shown + (" (CPU-bound)" if metric.cpu_bound and metric.unit == "bit/s" else "")
 
 
 def _cells(arm: ArmOutcome) -> list[Text]:

@@ -25,6 +25,7 @@ class Request:
     case: str | None = None
     brief: bool = False  # reproduce only the broken and the cured arm
     suite: str = "quick"
+    trials: int | None = None  # before the first verdict, in place of each scenario's own number
     seed: int = DEFAULT_SEED
     candidate_seed: int | None = None
     policy: Path | None = None
@@ -38,6 +39,8 @@ class Request:
             raise InputError("a gate needs both --baseline and --candidate")
         if self.suite not in SUITES:
             raise InputError(f"there is no suite {self.suite!r}. The suites: {', '.join(SUITES)}")
+        if self.trials is not None and not 1 <= self.trials <= 1000:
+            raise InputError(f"--trials must be 1 to 1000, not {self.trials}")
         if not all(0 <= seed < 2**32 for seed in (self.seed, self.candidate_seed or 0)):
             raise InputError(f"a seed is a number from 0 to {2**32 - 1}")
 

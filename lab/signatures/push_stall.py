@@ -8,7 +8,6 @@ from lab.signatures.signature import Sighting, Signature
 
 _SHORTEST_STALL_MS = 30
 _LARGEST_PACKET_BYTES = 65536
-_SEGMENTS_FOR_ONE_ACK = 2
 
 
 def _free_to_send(sample: SocketSample) -> bool:
@@ -24,12 +23,18 @@ def _free_to_send(sample: SocketSample) -> bool:
 
 
 def _awaits_delayed_ack(sample: SocketSample, unacked: int, mss: int) -> bool:
-    """Linux applies Nagle's rule only while a short segment is in flight. Here all are full."""
+    """Nagle's rule holds only a short segment back, and only while another short one is in flight."""
     if sample.sent_bytes is None or sample.peer_window_bytes is None or sample.ca_state != "open":
         return False
     in_flight_bytes = sample.sent_bytes - (sample.retransmitted_bytes or 0) - (sample.acked_bytes or 0)
     all_full = unacked * mss - in_flight_bytes in (0, 1)  # a client's acked bytes count its SYN
-    return all_full and unacked <= _SEGMENTS_FOR_ONE_ACK and (sample.cwnd or 0) > 3 * unacked
+    # With either window half used, TCP may be waiting to fill a larger packet.
+    roomy = (sample.cwnd or 0) >= 2 * unacked and sample.peer_window_bytes >= 2 * in_flight_bytes
+    return (
+        (all_full or (sample.notsent_bytes or 0) >= mss)
+        and roomy
+        and in_flight_bytes <= _LARGEST_PACKET_BYTES
+    )
 
 
 def _long_silent(sample: SocketSample) -> bool:

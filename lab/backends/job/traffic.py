@@ -172,14 +172,21 @@ class Traffic:
             workload=requests,
             host=requests.client,
             server=requests.server,
-            port=next(self._ports),
+            port=requests.port or next(self._ports),
             upload_bytes=units.size_bytes(requests.request),
             download_bytes=units.size_bytes(requests.response),
         )
         think = units.nanoseconds(requests.think)
         self._listen(task, requests.answering, requests.backlog, requests.count)
         for _ in range(requests.flows):
-            self._connect(task, requests.asking, rounds=requests.count, repeat=requests.repeat, think=think)
+            self._connect(
+                task,
+                requests.asking,
+                to=requests.via,
+                rounds=requests.count,
+                repeat=requests.repeat,
+                think=think,
+            )
 
     def _mesh(self, name: str, mesh: MeshConnect) -> None:
         hosts, port, size = self._plan.network.hosts, next(self._ports), units.size_bytes(mesh.size)

@@ -15,7 +15,15 @@ from lab.plan.workloads import Iperf3
 from lab.readers import iperf3
 
 _PCAP_HEADER = struct.pack("<IHH8xII", 0xA1B23C4D, 2, 4, 128, 1)  # nanoseconds, 128 bytes, Ethernet
-_NOT_COUNTERS = {"TcpRtoAlgorithm", "TcpRtoMin", "TcpRtoMax", "TcpMaxConn", "IpForwarding", "IpDefaultTTL"}
+_NOT_COUNTERS = {
+    "TcpCurrEstab",
+    "TcpRtoAlgorithm",
+    "TcpRtoMin",
+    "TcpRtoMax",
+    "TcpMaxConn",
+    "IpForwarding",
+    "IpDefaultTTL",
+}
 _TCA_KIND, _TCA_STATS = 1, 3
 
 

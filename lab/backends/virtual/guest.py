@@ -16,10 +16,11 @@ from lab import process
 from lab.backends import Cancelled
 from lab.backends.job.records import Frames
 from lab.backends.virtual import channel, machine
+from lab.backends.virtual.watchdog import Watchdog
 from lab.evidence.block import Failure
 from lab.targets import Target
 
-_POLL_S = 0.01
+_POLL_S = 0.02
 _MONITOR_TIMEOUT_S = 120
 _SNAPSHOT = "booted"
 _CONSOLE_LINES = 25
@@ -103,8 +104,7 @@ class Guest:
 
     def _watching(self) -> Iterator[None]:
         """Yields at every poll, until the caller has what it waits for or the guest is lost."""
-        waited_s = silent_s = 0.0
-        signs, clock = None, self._clock_s()
+        watchdog, limit_s, heartbeat = Watchdog(self._qemu.pid), self._watch.watchdog_s, 0
         while True:
             ended = self._qemu.poll() is not None  # first, so that its last output is not missed
             output = self._mailbox.take() if self._mailbox else self._files["serial"].take()
@@ -115,29 +115,17 @@ class Guest:
                 raise Cancelled
             if "tcplab-agent: no shared memory" in self._console:
                 raise NoSharedMemory
+            previous, heartbeat = heartbeat, self._mailbox.heartbeat if self._mailbox else 0
+            watchdog.tick(sign_of_life=bool(output) or heartbeat != previous)
             # A kernel with a pvpanic driver pauses the machine instead of ending it.
-            if ended or ("Kernel panic" in self._console and silent_s > 1):
+            if ended or (watchdog.silent_s > 1 and "Kernel panic" in self._console):
                 raise self._ended()
-            previous, clock = clock, self._clock_s()
-            step_s = min(max(clock - previous, 0), 1)  # a long step means that the lab itself was suspended
-            latest = self._mailbox.heartbeat if self._mailbox else 0
-            silent_s = 0 if output or latest != signs else silent_s + step_s
-            waited_s, signs = waited_s + step_s, latest
-            if silent_s > self._watch.watchdog_s:
-                raise self._lost("hang", f"the guest hung: no sign of life for {self._watch.watchdog_s:g} s")
-            if waited_s > _WATCHDOGS_IN_A_FRAME * self._watch.watchdog_s:
-                raise self._lost(
-                    "lab", f"one trial ran for {waited_s:.0f} s. Shorten it, or raise --watchdog."
-                )
+            if watchdog.silent_s > limit_s:
+                raise self._lost("hang", f"the guest hung: no sign of life for {limit_s:g} s")
+            if watchdog.waited_s > _WATCHDOGS_IN_A_FRAME * limit_s:
+                message = f"one trial ran for {watchdog.waited_s:.0f} s. Shorten it, or raise --watchdog."
+                raise self._lost("lab", message)
             time.sleep(_POLL_S)
-
-    def _clock_s(self) -> float:
-        """Wall time, less what QEMU spent waiting for a core: a busy host must not look like a hang."""
-        queued_ns = 0
-        with contextlib.suppress(OSError, IndexError):
-            threads = Path(f"/proc/{self._qemu.pid}/task").glob("*/schedstat")
-            queued_ns = max((int(thread.read_text().split()[1]) for thread in threads), default=0)
-        return time.monotonic() - queued_ns / 1e9
 
     def _read_console(self) -> None:
         self._console = (self._console + self._files["console"].take().decode(errors="replace"))[-(2**16) :]

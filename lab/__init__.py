@@ -6,7 +6,9 @@ The names here are the whole public Python API, for writing scenarios. See docs/
 from lab.plan.events import Blackout, Capture, ChangeLink, Offloads, SendFailures, Sysctl
 from lab.plan.metrics import (
     CompletionTime,
+    ConnectTime,
     DatagramLoss,
+    Fairness,
     Goodput,
     Instructions,
     Latency,
@@ -14,9 +16,9 @@ from lab.plan.metrics import (
     ResentPerLost,
     Retransmits,
 )
-from lab.plan.network import Loss
+from lab.plan.network import Batches, Loss
 from lab.plan.preconditions import Counted, Delivers, Drops, Finishes, Lasts, Reaches, SendsFailed
-from lab.plan.topologies import Bottleneck, Chain, Loopback, Mesh
+from lab.plan.topologies import Bottleneck, Chain, Dumbbell, Loopback, Mesh
 from lab.plan.workloads import Bulk, Iperf3, MeshConnect, Program, Reply, Requests, ScriptedPeer, Socket
 from lab.plugin.fixture import Lab
 from lab.signatures.bimodal import SIGNATURE as Bimodal
@@ -29,6 +31,7 @@ from lab.signatures.retransmit_stall import SIGNATURE as RetransmitStall
 from lab.signatures.sack_off import SIGNATURE as SackOff
 
 __all__ = [
+    "Batches",
     "Bimodal",
     "Blackout",
     "Bottleneck",
@@ -38,11 +41,14 @@ __all__ = [
     "Chain",
     "ChangeLink",
     "CompletionTime",
+    "ConnectTime",
     "Counted",
     "CwndCollapse",
     "DatagramLoss",
     "Delivers",
     "Drops",
+    "Dumbbell",
+    "Fairness",
     "Finishes",
     "Goodput",
     "Instructions",

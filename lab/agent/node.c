@@ -6,6 +6,7 @@
 #include <linux/bpf.h>
 #include <linux/ethtool.h>
 #include <linux/netlink.h>
+#include <linux/rtnetlink.h>
 #include <linux/sockios.h>
 #include <net/if.h>
 #include <sched.h>
@@ -61,9 +62,36 @@ int node_socket(const struct op *op, int64_t node, int domain, int type, int pro
 	return MUST(op, socket, domain, type | SOCK_CLOEXEC, protocol);
 }
 
+/* A veth never gets the default qdisc by itself, and only the running kernel knows which that is. */
+static struct bytes with_default_qdisc(const struct op *op, struct bytes message)
+{
+	static struct {
+		struct nlmsghdr header;
+		struct tcmsg place;
+		struct nlattr kind;
+		char name[IFNAMSIZ];
+	} whole;
+
+	node_enter(op, ROOT_NODE);
+
+	int fd = MUST(op, open, "/proc/sys/net/core/default_qdisc", O_RDONLY);
+	ssize_t size = MUST(op, read, fd, whole.name, sizeof(whole.name));
+
+	close(fd);
+	whole.name[size - 1] = 0; /* the newline */
+	memcpy(&whole, message.data, NLMSG_LENGTH(sizeof(whole.place)));
+	whole.kind = (struct nlattr){ NLA_HDRLEN + size, TCA_KIND };
+	whole.header.nlmsg_len += NLA_ALIGN(whole.kind.nla_len);
+	return (struct bytes){ .data = (const char *)&whole, .size = whole.header.nlmsg_len };
+}
+
 void node_netlink(const struct op *op)
 {
 	struct bytes message = op_bytes(op, "message");
+
+	if (op_number(op, "default_qdisc"))
+		message = with_default_qdisc(op, message);
+
 	int fd = node_socket(op, op_number(op, "node"), AF_NETLINK, SOCK_RAW, NETLINK_ROUTE);
 	struct {
 		struct nlmsghdr header;

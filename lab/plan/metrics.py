@@ -75,6 +75,7 @@ class Latency(Metric, frozen=True, kw_only=True):
 
     percentile: float = 50
 
+    kind = "latency"
     default_unit = "s"
 
     def __post_init__(self) -> None:
@@ -83,12 +84,39 @@ class Latency(Metric, frozen=True, kw_only=True):
 
     @property
     def name(self) -> str:
-        return f"p{self.percentile:g} latency" + (f" of {self.of}" if self.of else "")
+        return f"p{self.percentile:g} {super().name}"
 
     def _measure(self, flows: list[Flow], trial: Trial) -> float | None:
         latencies = [latency for flow in flows for latency in flow.latencies_s]
         latencies += [flow.end_s - flow.start_s - sum(flow.latencies_s) for flow in flows if flow.error]
-        return sorted(latencies)[math.ceil(len(latencies) * self.percentile / 100) - 1] if latencies else None
+        return self._percentile_of(latencies)
+
+    def _percentile_of(self, times_s: list[float]) -> float | None:
+        return sorted(times_s)[math.ceil(len(times_s) * self.percentile / 100) - 1] if times_s else None
+
+
+class ConnectTime(Latency, frozen=True, kw_only=True):
+    """A percentile of the time that connect() took. One that never succeeded counts as long as it tried."""
+
+    kind = "connect time"
+
+    def _measure(self, flows: list[Flow], trial: Trial) -> float | None:
+        failed = [flow.end_s - flow.start_s for flow in flows if flow.connect_s is None and flow.error]
+        return self._percentile_of(failed + [flow.connect_s for flow in flows if flow.connect_s is not None])
+
+
+class Fairness(Metric, frozen=True, kw_only=True):
+    """Jain's index of the flows' goodputs: 1 when all are equal, and 1/n when one of n has everything."""
+
+    kind = "fairness"
+    default_unit = "x"
+    more_is_better = True
+
+    def _measure(self, flows: list[Flow], trial: Trial) -> float | None:
+        if len(flows) < 2:
+            return None
+        rates = [flow.delivered_bytes / (flow.end_s - flow.start_s or math.inf) for flow in flows]
+        return sum(rates) ** 2 / (len(rates) * sum(rate**2 for rate in rates)) if any(rates) else 0.0
 
 
 class Retransmits(Metric, frozen=True, kw_only=True):
@@ -190,5 +218,14 @@ class Printed(Metric, frozen=True):
 
 
 AnyMetric = (
-    Goodput | CompletionTime | Latency | Retransmits | ResentPerLost | DatagramLoss | Instructions | Printed
+    Goodput
+    | CompletionTime
+    | Latency
+    | ConnectTime
+    | Fairness
+    | Retransmits
+    | ResentPerLost
+    | DatagramLoss
+    | Instructions
+    | Printed
 )

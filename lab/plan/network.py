@@ -1,7 +1,7 @@
 """A network as data, and how a Mininet `Topo` becomes one."""
 
 from collections import Counter
-from typing import Any
+from typing import Any, Literal, get_args
 
 from mininet.topo import Topo
 
@@ -14,10 +14,14 @@ MOST_NODES = 250
 ETHERNET_HEADER_BYTES = 14
 
 LinkEnds = tuple[str, str]
+Shaper = Literal["tbf", "htb"]
+SwitchQdisc = Literal["fifo", "fq_codel"]
+NicQdisc = Literal["fifo", "fq", "fq_codel", "default"]
 
 
 class Loss(Part, frozen=True):
-    """Loss of single packets: a `share` at random, or the TCP data `segments` with these numbers.
+    """Loss of single packets: a `share` at random, the TCP data `segments` with these numbers, or
+    every packet `above` a size, as on a path whose smaller MTU sends no ICMP.
 
     Segments count from 1 over all connections, retransmissions included. Without `toward`, the
     name of one end of the link, each direction loses on its own.
@@ -26,17 +30,36 @@ class Loss(Part, frozen=True):
     share: Share | None = None
     segments: tuple[int, ...] = ()
     toward: str | None = None
+    above: Size | None = None
 
     def __post_init__(self) -> None:
-        self.require((self.share is None) != (not self.segments), "give either share or segments")
+        kinds = (self.share is not None) + bool(self.segments) + (self.above is not None)
+        self.require(kinds == 1, "give either share or segments, or above")
+        if self.above is not None:
+            self.require_within("above", units.size_bytes(self.above), 576, 65535, " bytes")
         self.require(len(self.segments) <= 1000, "at most 1,000 segments can be scripted")
         self.require(all(0 < number < 2**31 for number in self.segments), "segments count from 1")
         if self.share is not None:
             self.require(0 < units.fraction(self.share) <= 1, "share must be above 0% and at most 100%")
 
 
+class Batches(Part, frozen=True):
+    """Packets wait for a turn, as on Wi-Fi, and then leave together. Turns are `every` apart, +-50%."""
+
+    every: Duration
+    toward: str | None = None
+
+    def __post_init__(self) -> None:
+        self.require_within("every", units.seconds(self.every), 1e-5, 1, " s")
+
+
 class Link(Part, frozen=True, kw_only=True):
-    """`delay` is one way. `queue` is the buffer of a switch's port; a host's own NIC never drops."""
+    """`delay` is one way. Each packet's varies by up to `jitter`, and a share of them, `reorder`, skips it.
+
+    The `shaper` holds the link to its rate. Behind it, a switch's port has a `qdisc` of size `queue`, and a
+    host has the qdisc `nic`: by default a FIFO that never drops, and with "default" whichever
+    net.core.default_qdisc names on the target.
+    """
 
     ends: LinkEnds
     rate: Rate | None = None
@@ -46,6 +69,12 @@ class Link(Part, frozen=True, kw_only=True):
     loss: Loss | None = None
     mtu: int = 1500
     offloads: bool = True
+    shaper: Shaper = "tbf"
+    qdisc: SwitchQdisc = "fifo"
+    nic: NicQdisc = "fifo"
+    jitter: Duration = "0s"
+    reorder: Share = "0%"
+    batches: Batches | None = None
 
     def __post_init__(self) -> None:
         self.require(self.ends[0] != self.ends[1], f"{self.ends[0]} is linked to itself")
@@ -57,8 +86,21 @@ class Link(Part, frozen=True, kw_only=True):
             if (size := getattr(self, field)) is not None:
                 self.require(self.rate, f"{field} needs a rate")
                 self.require_within(field, units.size_bytes(size), self.frame_bytes, most, " bytes")
-        if self.loss:
-            self.require(self.loss.toward in (None, *self.ends), f"loss must be toward one of {self.ends}")
+        for field, part in (("loss", self.loss), ("batches", self.batches)):
+            toward = part.toward if part else None
+            self.require(toward in (None, *self.ends), f"{field} must be toward one of {self.ends}")
+        for field, kind in (("shaper", Shaper), ("qdisc", SwitchQdisc), ("nic", NicQdisc)):
+            usual, *others = choices = get_args(kind)
+            self.require(getattr(self, field) in choices, f"{field} is {usual} or {' or '.join(others)}")
+            self.require(self.rate or getattr(self, field) == usual, f"{field} needs a rate")
+        self.require(units.seconds(self.jitter) <= units.seconds(self.delay), "jitter must not exceed delay")
+        self.require(units.fraction(self.reorder) < 1, "reorder must be below 100%")
+        self.require(units.seconds(self.delay) or not units.fraction(self.reorder), "reorder needs a delay")
+
+    @property
+    def uneven(self) -> bool:
+        """Whether its delay differs from packet to packet."""
+        return bool(units.seconds(self.jitter) or units.fraction(self.reorder) or self.batches)
 
     @property
     def frame_bytes(self) -> int:

@@ -7,7 +7,7 @@ from mininet.topo import Topo
 
 from lab import units
 from lab.errors import InputError
-from lab.plan.network import MOST_NODES
+from lab.plan.network import MOST_NODES, NicQdisc, Shaper
 from lab.units import Duration, Rate
 
 
@@ -25,6 +25,7 @@ class Bottleneck(Topo):  # type: ignore[misc]
     """server --fast-- switch --slow-- client. Several clients (client1, ...) have a slow link each.
 
     `queue`, `burst` and `loss` belong to the slow links; `bottleneck` names the first of those.
+    `client_mtu` gives them an MTU of their own.
     """
 
     def build(
@@ -35,16 +36,30 @@ class Bottleneck(Topo):  # type: ignore[misc]
         rtt: Duration = "400us",
         clients: int = 1,
         mtu: int = 1500,
+        client_mtu: int | None = None,
         offloads: bool = True,
+        shaper: Shaper = "tbf",
+        nic: NicQdisc = "fifo",
         **slow_link: Any,
     ) -> None:
         self.clients = ["client"] if clients == 1 else _numbered("client", clients)
         self.bottleneck = ("switch", self.clients[0])
-        every_link = {"mtu": mtu, "offloads": offloads}
+        every_link = {"mtu": mtu, "offloads": offloads, "shaper": shaper, "nic": nic}
+        slow_link = every_link | {"mtu": mtu if client_mtu is None else client_mtu} | slow_link
         self.addSwitch("switch")
         self.addLink(self.addHost("server"), "switch", rate=fast, delay=_part_of(rtt, 2), **every_link)
         for client in self.clients:
-            self.addLink("switch", self.addHost(client), rate=slow, **every_link, **slow_link)
+            self.addLink("switch", self.addHost(client), rate=slow, **slow_link)
+
+
+class Dumbbell(Topo):  # type: ignore[misc]
+    """server --10G-- left --rate-- right --10G-- client. Further options belong to the middle link."""
+
+    def build(self, rate: Rate = "1Gbit", *, rtt: Duration = "400us", **middle: Any) -> None:
+        self.bottleneck = (self.addSwitch("left"), self.addSwitch("right"))
+        self.addLink(self.addHost("server"), "left", rate="10Gbit")
+        self.addLink(*self.bottleneck, rate=rate, delay=_part_of(rtt, 2), **middle)
+        self.addLink("right", self.addHost("client"), rate="10Gbit")
 
 
 class Mesh(Topo):  # type: ignore[misc]

@@ -57,6 +57,7 @@ class Workload(Part, frozen=True, kw_only=True):
 class Connections(Workload, frozen=True, kw_only=True):
     """`flows` connections side by side, each `repeat` times over on a new connection.
 
+    Each flow starts at a seeded moment within `jitter`.
     With `via`, a host and port, they go to a proxy there, which must lead to `port` on the server.
     """
 
@@ -65,8 +66,10 @@ class Connections(Workload, frozen=True, kw_only=True):
     backlog: int = MOST_CONNECTIONS
     port: int | None = None
     via: tuple[str, int] | None = None
+    jitter: Duration = "0s"
 
     def __post_init__(self) -> None:
+        units.seconds(self.jitter)
         self.require_within("flows", self.flows, 1, MOST_CONNECTIONS)
         self.require_within("repeat", self.repeat, 1, 10**5 // self.flows)
         self.require_within("backlog", self.backlog, 0, 2**20)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from random import Random
 
 from lab import units
-from lab.backends.job import link_check, survey, wiring
+from lab.backends.job import link_check, shaping, survey, wiring
 from lab.backends.job.ops import ROOT_NODE, op, strings
 from lab.backends.job.timeline import Timeline, fabric_for
 from lab.backends.job.traffic import Traffic
@@ -71,6 +71,7 @@ class BlockJob:
 
     def _modules(self) -> Iterator[str]:
         plan = self._plan
+        yield from sorted({name for link in plan.network.links for name in shaping.modules(link)})
         drops_by_event = any(isinstance(event, Blackout | SendFailures) for event in plan.events)
         if drops_by_event or any(link.loss for link in plan.network.links):
             yield from ("sch_ingress", "cls_bpf")

@@ -95,6 +95,14 @@ def numbered_segments(numbers: Iterable[int], *, ipv6: bool) -> bytes:
     )
 
 
+def longer_than(frame_bytes: int) -> bytes:
+    return _assemble(
+        _Instruction(_LOAD32, 1, source=_CONTEXT),
+        _Instruction(_JGE, 1, frame_bytes + 1, offset=_DROP),
+        _Instruction(_GOTO, offset=_KEEP),
+    )
+
+
 def one_packet_after_each(size_bytes: int, *, ipv6: bool) -> bytes:
     """By bytes, not packets: else a sender that backs off to smaller GSO packets would fail ever more."""
     return _assemble(

@@ -61,14 +61,14 @@ class Fabric:
         self.nodes = {name: number for number, name in enumerate((*network.hosts, *network.switches), 1)}
         self.ports: list[Port] = []
         for link in network.links:
-            has_delay = link in delayed or units.seconds(link.delay) > 0
+            has_delay = link in delayed or units.seconds(link.delay) > 0 or link.uneven
             self._lay(link, has_loss=link in relayed or link.loss is not None, has_delay=has_delay)
 
     def _lay(self, link: Link, *, has_loss: bool, has_delay: bool) -> None:
         hosts = [end for end in link.ends if end in self.network.hosts]
         direct = len(hosts) == 2
         middle = list(link.ends)
-        if has_loss or (direct and (has_delay or link.queue)):
+        if has_loss or link.uneven or (direct and (has_delay or link.queue)):
             for host in hosts:
                 side = link.ends.index(host)
                 middle[side] = relay = f"relay of {host} to {link.ends[1 - side]}"

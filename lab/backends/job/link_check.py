@@ -10,7 +10,7 @@ from lab.backends.job import netlink
 from lab.backends.job.fabric import Fabric, Port
 from lab.backends.job.ops import op
 from lab.backends.job.records import Record, RecordType
-from lab.backends.job.shaping import Shape, shape_of
+from lab.backends.job.shaping import Shape, even_out, shape_of
 from lab.evidence.block import LinkCheck
 
 RATE_TOLERANCE = 0.02
@@ -78,6 +78,7 @@ def duration_ns(fabric: Fabric) -> int:
 
 
 def ops(fabric: Fabric) -> Iterator[bytes]:
+    yield from even_out(fabric)
     for number, probe in enumerate(_probes(fabric) * _ATTEMPTS):
         yield op(
             "probe",

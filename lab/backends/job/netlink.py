@@ -8,7 +8,8 @@ import struct
 from collections.abc import Iterator
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network, IPv6Address, IPv6Interface, IPv6Network
 
-_NEWLINK, _NEWADDR, _NEWROUTE, _NEWQDISC, _NEWTFILTER, _DELTFILTER = 16, 20, 24, 36, 44, 45
+_NEWLINK, _NEWADDR, _NEWROUTE, _NEWQDISC = 16, 20, 24, 36
+_NEWTCLASS, _NEWTFILTER, _DELTFILTER = 40, 44, 45
 _REQUEST_WITH_ACK, _CREATE = 0x5, 0x600
 _IFF_UP, _IFF_NOARP = 0x1, 0x80
 _IFLA_ADDRESS, _IFLA_IFNAME, _IFLA_MTU, _IFLA_LINKINFO, _IFLA_NET_NS_FD = 1, 3, 4, 18, 28
@@ -22,7 +23,8 @@ HARDWARE_ADDRESS = bytes.fromhex("020000000001")
 
 ROOT = 0xFFFFFFFF
 CLSACT, INGRESS, EGRESS = 0xFFFFFFF1, 0xFFFFFFF2, 0xFFFFFFF3
-DELAY_HANDLE, QUEUE_HANDLE, CLSACT_HANDLE = 0x1 << 16, 0x2 << 16, 0xFFFF << 16
+DELAY_HANDLE, QUEUE_HANDLE, LEAF_HANDLE, CLSACT_HANDLE = 0x1 << 16, 0x2 << 16, 0x3 << 16, 0xFFFF << 16
+_SHAPED_CLASS = QUEUE_HANDLE | 1
 
 
 def _attribute(kind: int, value: bytes | str | int) -> bytes:
@@ -109,24 +111,72 @@ def _qdisc(ifindex: int, handle: int, parent: int, kind: str, options: bytes, *,
     )
 
 
-def netem(ifindex: int, delay_ns: int, *, change: bool) -> bytes:
-    never_full = 2**30
-    options = struct.pack("<6I", round(delay_ns / _TICK_NS), never_full, 0, 0, 0, 0)
+def netem(
+    ifindex: int,
+    delay_ns: int,
+    *,
+    change: bool,
+    jitter_ns: int = 0,
+    reorder: float = 0,
+    slot_ns: int | None = None,
+) -> bytes:
+    """A change keeps the slots unless it gives others; 0 ends them."""
+    never_full, gap = 2**30, int(reorder > 0)
+    options = struct.pack("<6I", round(delay_ns / _TICK_NS), never_full, 0, gap, 0, jitter_ns // _TICK_NS)
+    if reorder:
+        options += _attribute(3, struct.pack("<II", int(reorder * 2**32), 0))
+    if slot_ns is not None:
+        options += _attribute(12, struct.pack("<2q24x", slot_ns // 2, slot_ns * 3 // 2))
     return _qdisc(ifindex, DELAY_HANDLE, ROOT, "netem", options, change=change)
+
+
+def _rate(bytes_per_s: int) -> bytes:
+    ethernet = 1
+    return struct.pack("<BBHhHI", 0, ethernet, 0, -1, 0, min(bytes_per_s, 2**32 - 1))
 
 
 def tbf(
     ifindex: int, parent: int, *, rate_bps: float, burst_bytes: int, queue_bytes: int, change: bool
 ) -> bytes:
     rate = round(rate_bps / 8)
-    ethernet = 1
-    rates = struct.pack("<BBHhHI", 0, ethernet, 0, -1, 0, min(rate, 2**32 - 1)) + bytes(12)
+    rates = _rate(rate) + bytes(12)
     options = (
         _attribute(1, rates + struct.pack("<3I", queue_bytes, 0, 0))
         + _attribute(4, struct.pack("<Q", rate))
         + _attribute(6, burst_bytes)
     )
     return _qdisc(ifindex, QUEUE_HANDLE, parent, "tbf", options, change=change)
+
+
+def htb(ifindex: int, parent: int) -> bytes:
+    version, rate_to_quantum, default_class = 3, 10, _SHAPED_CLASS & 0xFFFF
+    options = _attribute(2, struct.pack("<5I", version, rate_to_quantum, default_class, 0, 0))
+    return _qdisc(ifindex, QUEUE_HANDLE, parent, "htb", options, change=False)
+
+
+def htb_class(ifindex: int, *, rate_bps: float, burst_bytes: int, change: bool) -> bytes:
+    rate, quantum = round(rate_bps / 8), 65536
+    burst_ticks = min(round(burst_bytes / rate * 1e9 / _TICK_NS), 2**32 - 1)
+    options = _attribute(1, 2 * _rate(rate) + struct.pack("<5I", burst_ticks, burst_ticks, quantum, 0, 0))
+    options += b"".join(_attribute(kind, struct.pack("<Q", rate)) for kind in (6, 7))  # rate and ceiling
+    return _message(
+        _NEWTCLASS,
+        0 if change else _CREATE,
+        _traffic_control(ifindex, _SHAPED_CLASS, QUEUE_HANDLE),
+        _attribute(_TCA_KIND, "htb"),
+        _attribute(_TCA_OPTIONS, options),
+    )
+
+
+def leaf(ifindex: int, kind: str, limit: int | None = None) -> bytes:
+    """The queue behind a shaper. `limit` is in bytes for bfifo, and in packets for fq_codel."""
+    options = b"" if limit is None else struct.pack("<I", limit) if kind == "bfifo" else _attribute(2, limit)
+    return _qdisc(ifindex, LEAF_HANDLE, _SHAPED_CLASS, kind, options, change=False)
+
+
+def leaf_of_no_kind(ifindex: int) -> bytes:
+    """For the agent to complete with the kernel's default."""
+    return _message(_NEWQDISC, _CREATE, _traffic_control(ifindex, LEAF_HANDLE, _SHAPED_CLASS))
 
 
 def clsact(ifindex: int) -> bytes:

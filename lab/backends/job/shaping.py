@@ -1,4 +1,4 @@
-"""The one way to shape a link: netem for delay, tbf under it for rate and queue, a classifier for loss."""
+"""The one way to shape a link: netem for delay, a shaper and its queue under it, a classifier for loss."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,6 +23,8 @@ class Shape:
     burst_bytes: int
     queue_bytes: int
     delay_ns: int
+    shaper: str
+    qdisc: str
 
 
 def shape_of(port: Port, link: Link) -> Shape:
@@ -34,6 +36,8 @@ def shape_of(port: Port, link: Link) -> Shape:
         burst_bytes=units.size_bytes(link.burst or burst_bytes),
         queue_bytes=_NIC_QUEUE_BYTES if port.on_host else queue_bytes,
         delay_ns=port.delays * units.nanoseconds(link.delay),
+        shaper=link.shaper,
+        qdisc=link.nic if port.on_host else link.qdisc,
     )
 
 
@@ -42,21 +46,66 @@ def configure(fabric: Fabric, port: Port, message: bytes, doing: str, needs: str
     return op("netlink", node=fabric.nodes[port.node], message=message, doing=doing, needs=needs)
 
 
+def modules(link: Link) -> set[str]:
+    """Those of the qdiscs that it chooses, beyond tbf and netem."""
+    return {f"sch_{kind}" for kind in {link.shaper, link.qdisc, link.nic} - {"tbf", "fifo", "default"}}
+
+
 def qdiscs(fabric: Fabric, port: Port, link: Link, *, change: bool = False) -> Iterator[bytes]:
     shape = shape_of(port, link)
     if port.delays:
-        message = netlink.netem(port.ifindex, shape.delay_ns, change=change)
+        batches = link.batches if link.batches and link.batches.toward in (None, port.direction[1]) else None
+        message = netlink.netem(
+            port.ifindex,
+            shape.delay_ns,
+            change=change,
+            jitter_ns=units.nanoseconds(link.jitter),
+            reorder=units.fraction(link.reorder),
+            slot_ns=units.nanoseconds(batches.every) if batches else None,
+        )
         yield configure(fabric, port, message, "set the delay", "sch_netem")
     if shape.rate_bps:
-        message = netlink.tbf(
+        for message in _shaper(port, shape, shape.rate_bps, change=change):
+            yield configure(fabric, port, message, "set the rate", f"sch_{shape.shaper}")
+        if not change:
+            yield from _queue(fabric, port, shape)
+
+
+def _shaper(port: Port, shape: Shape, rate_bps: float, *, change: bool) -> Iterator[bytes]:
+    parent = netlink.DELAY_HANDLE | 1 if port.delays else netlink.ROOT
+    if shape.shaper == "tbf":
+        yield netlink.tbf(
             port.ifindex,
-            netlink.DELAY_HANDLE | 1 if port.delays else netlink.ROOT,
-            rate_bps=shape.rate_bps,
+            parent,
+            rate_bps=rate_bps,
             burst_bytes=shape.burst_bytes,
             queue_bytes=shape.queue_bytes,
             change=change,
         )
-        yield configure(fabric, port, message, "set the rate", "sch_tbf")
+        return
+    if not change:
+        yield netlink.htb(port.ifindex, parent)
+    yield netlink.htb_class(port.ifindex, rate_bps=rate_bps, burst_bytes=shape.burst_bytes, change=change)
+
+
+def _queue(fabric: Fabric, port: Port, shape: Shape) -> Iterator[bytes]:
+    if shape.qdisc == "default":
+        message, doing = netlink.leaf_of_no_kind(port.ifindex), f"add the default qdisc on {port.node}"
+        yield op("netlink", node=fabric.nodes[port.node], message=message, default_qdisc=True, doing=doing)
+    elif shape.qdisc != "fifo":
+        packets = None if port.on_host else shape.queue_bytes // port.link.frame_bytes
+        message = netlink.leaf(port.ifindex, shape.qdisc, packets)
+        yield configure(fabric, port, message, f"add {shape.qdisc}", f"sch_{shape.qdisc}")
+    elif shape.shaper == "htb":  # tbf brings a FIFO of its own
+        yield configure(fabric, port, netlink.leaf(port.ifindex, "bfifo", shape.queue_bytes), "add a queue")
+
+
+def even_out(fabric: Fabric) -> Iterator[bytes]:
+    """Takes jitter, reordering and batches away, which leaves a delay and a rate that can be checked."""
+    for port in fabric.ports:
+        if port.delays and port.link.uneven:
+            message = netlink.netem(port.ifindex, shape_of(port, port.link).delay_ns, change=True, slot_ns=0)
+            yield configure(fabric, port, message, "set the delay", "sch_netem")
 
 
 def offload(fabric: Fabric, port: Port, feature: str, *, on: bool) -> bytes:

@@ -8,6 +8,7 @@ from lab.backends.job import droppers, netlink, shaping, wiring
 from lab.backends.job.fabric import Fabric
 from lab.backends.job.ops import op
 from lab.plan.events import AnyEvent, Blackout, Capture, ChangeLink, Offloads, SendFailures, Sysctl
+from lab.plan.network import ETHERNET_HEADER_BYTES
 from lab.plan.plan import Plan
 
 _LOSS_PRIORITY = 1
@@ -50,6 +51,8 @@ class Timeline:
             if port.lossy and loss and loss.toward in (None, port.direction[0]):
                 if loss.share:
                     code = droppers.random_share(units.fraction(loss.share), int(random.random() * 2**32))
+                elif loss.above:
+                    code = droppers.longer_than(units.size_bytes(loss.above) + ETHERNET_HEADER_BYTES)
                 else:
                     code = droppers.numbered_segments(loss.segments, ipv6=network.ipv6)
                 yield from shaping.dropper(fabric, port, netlink.INGRESS, _LOSS_PRIORITY, code)

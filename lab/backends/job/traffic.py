@@ -16,6 +16,7 @@ from lab.plan.plan import Plan
 from lab.plan.workloads import (
     AnyWorkload,
     Bulk,
+    Connections,
     Iperf3,
     MeshConnect,
     Program,
@@ -164,7 +165,11 @@ class Traffic:
         )
         self._listen(task, server_end, bulk.backlog)
         for _ in range(bulk.flows):
-            self._connect(task, client_end, to=bulk.via, repeat=bulk.repeat)
+            self._connect(task, client_end, to=bulk.via, repeat=bulk.repeat, at=self._start_ns(bulk))
+
+    def _start_ns(self, flows: Connections) -> int:
+        jitter = units.nanoseconds(flows.jitter)
+        return units.nanoseconds(flows.at) + (jitter and round(self._random.random() * jitter))
 
     def _requests(self, name: str, requests: Requests) -> None:
         task = Task(
@@ -186,6 +191,7 @@ class Traffic:
                 rounds=requests.count,
                 repeat=requests.repeat,
                 think=think,
+                at=self._start_ns(requests),
             )
 
     def _mesh(self, name: str, mesh: MeshConnect) -> None:

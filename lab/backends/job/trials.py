@@ -120,30 +120,32 @@ class TrialReader:
 
     def _qdiscs(self) -> Iterator[Qdisc]:
         ports = {port.ifindex: port for port in self._fabric.ports}
-        for record in self._of(RecordType.QDISCS):
-            for message in netlink.read_messages(record.payload):
-                ifindex, handle = struct.unpack_from("<4xiI", message)
-                if (port := ports.get(ifindex)) is None or not handle:
-                    continue
-                roles: dict[int, QdiscRole] = {
-                    netlink.QUEUE_HANDLE: "queue",
-                    netlink.DELAY_HANDLE: "delay",
-                    netlink.CLSACT_HANDLE: "send-failure" if port.on_host else "loss",
-                }
-                attributes = netlink.read_attributes(message[20:])
-                sent, packets, drops, overlimits, backlog = struct.unpack_from(
-                    "<Q3I12xI", attributes[_TCA_STATS]
-                )
-                yield Qdisc(
-                    link=(port.peer if roles[handle] == "loss" else port).direction,
-                    role=roles[handle],
-                    kind=attributes[_TCA_KIND].rstrip(b"\0").decode(),
-                    sent_bytes=sent,
-                    sent_packets=packets,
-                    drops=drops,
-                    overlimits=overlimits,
-                    backlog_bytes=backlog,
-                )
+        found = {
+            struct.unpack_from("<4xiI", message): netlink.read_attributes(message[20:])
+            for record in self._of(RecordType.QDISCS)
+            for message in netlink.read_messages(record.payload)
+        }
+        for (ifindex, handle), attributes in found.items():
+            if (port := ports.get(ifindex)) is None or handle in (0, netlink.LEAF_HANDLE):
+                continue
+            roles: dict[int, QdiscRole] = {
+                netlink.QUEUE_HANDLE: "queue",
+                netlink.DELAY_HANDLE: "delay",
+                netlink.CLSACT_HANDLE: "send-failure" if port.on_host else "loss",
+            }
+            # A shaper's totals include those of the queue behind it, so the two are one: "htb+fq".
+            leaf = found.get((ifindex, netlink.LEAF_HANDLE)) if roles[handle] == "queue" else None
+            sent, packets, drops, overlimits, backlog = struct.unpack_from("<Q3I12xI", attributes[_TCA_STATS])
+            yield Qdisc(
+                link=(port.peer if roles[handle] == "loss" else port).direction,
+                role=roles[handle],
+                kind="+".join(each[_TCA_KIND].rstrip(b"\0").decode() for each in (attributes, leaf) if each),
+                sent_bytes=sent,
+                sent_packets=packets,
+                drops=drops,
+                overlimits=overlimits,
+                backlog_bytes=backlog,
+            )
 
     def _pcap(self, node: int) -> bytes:
         mine = (record.payload for record in self._of(RecordType.PACKET) if record.id == node)

@@ -1,0 +1,164 @@
+"""Does the full suite catch each fault, and leave harmless builds alone?
+
+Every line of the output is one `tcplab gate --suite full` against fault:none.
+
+    python benchmarks/faults.py                    every fault
+    python benchmarks/faults.py rack-timer -k loss   some faults, on some scenarios
+    python benchmarks/faults.py --harmless         six harmlessly different builds
+    python benchmarks/faults.py --cost             3% more instructions a request, at a tolerance of 1%
+"""
+
+import argparse
+import difflib
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from lab.judge.verdicts import RunVerdict, ScenarioVerdict
+from lab.kernel.patches import fault_names
+from lab.kernel.source import open_source
+
+BASELINE = "fault:none"
+CURES = {"enobufs-workaround"}  # built like a fault, but the cured arm of a reproduction
+MOST_INCONCLUSIVE = 1
+
+COST_SCENARIO, COST_KEYWORD, COST_RISE = "cost::request", "test_cost and test_request", 0.03
+COST_POLICY = f'[[tolerance]]\nscenario = "{COST_SCENARIO}"\nvalue = "1%"\n'
+SENDS_IN_A_REQUEST = 2
+
+
+@dataclass(frozen=True)
+class Padding:
+    """Instructions that do nothing, at the top of a function. Those jumped over only move code."""
+
+    file: str
+    function: str
+    executed: int = 0
+    skipped: int = 0
+
+    def patch(self, tree: Path) -> str:
+        before = (tree / self.file).read_text()
+        body = before.index("\n{\n", before.index(self.function))
+        at = before.index("\n\n", body) + 1  # after the declarations
+        code = f".fill {self.executed}, 1, 0x90; jmp 1f; .fill {self.skipped}, 1, 0x90; 1:"
+        after = f'{before[:at]}\tasm volatile("{code}");\n{before[at:]}'
+        lines = (text.splitlines(keepends=True) for text in (before, after))
+        return "".join(difflib.unified_diff(next(lines), next(lines), f"a/{self.file}", f"b/{self.file}"))
+
+
+HARMLESS = {
+    "moved-code": Padding("net/core/sock.c", "\nint sk_setsockopt(", skipped=3000),
+    "longer-ack": Padding("net/ipv4/tcp_input.c", "\nstatic int tcp_ack(", executed=12),
+    "longer-transmit": Padding("net/ipv4/tcp_output.c", "\nstatic int __tcp_transmit_skb(", executed=20),
+    "longer-veth": Padding("drivers/net/veth.c", "\nstatic netdev_tx_t veth_xmit(", executed=7, skipped=500),
+    "longer-timer": Padding("kernel/time/hrtimer.c", "\nvoid hrtimer_interrupt(", executed=30),
+    "longer-read": Padding("net/ipv4/tcp.c", "\nint tcp_recvmsg(", executed=25, skipped=100),
+}
+
+
+def say(line: str) -> None:
+    print(line, file=sys.stderr)
+
+
+def tcplab(*arguments: str | Path) -> str:
+    command = [Path(sys.executable).with_name("tcplab"), *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if not done.stdout:
+        sys.exit(f"tcplab {arguments[0]} exited with {done.returncode}:\n{done.stderr}")
+    return done.stdout
+
+
+def build(padding: Padding, folder: Path) -> str:
+    patch = folder / "padding.patch"
+    patch.write_text(padding.patch(open_source(None, say).tree))
+    return tcplab("kernel", "build", "--patch", patch).splitlines()[-1]
+
+
+def effect(scenario: ScenarioVerdict) -> str:
+    moved = [m for m in scenario.metrics if m.verdict != "pass" and m.change is not None]
+    parts = [f"{m.name} {m.change:+.1%}" for m in moved] + [f.signature for f in scenario.findings]
+    return ", ".join(parts) or scenario.reasons[0]
+
+
+def gate(name: str, candidate: str, words: dict[str, str], *options: str | Path) -> RunVerdict:
+    """Prints the verdict, as `words` name it, and under it each scenario that did not pass."""
+    tcplab("kernel", "build")  # so that the time is the gate's alone
+    started = time.monotonic()
+    sides = ("--baseline", BASELINE, "--candidate", candidate)
+    run = msgspec.json.decode(tcplab("gate", *sides, "--suite", "full", "--json", *options), type=RunVerdict)
+    outcome = words.get(run.verdict, run.verdict)
+    print(f"{name:<20}{outcome:<14}{len(run.scenarios):>3} scenarios{time.monotonic() - started:>6.0f} s")
+    for scenario in run.scenarios:
+        if scenario.verdict != "pass":
+            print(f"    {scenario.verdict:<14}{scenario.id}: {effect(scenario)} ({scenario.trials} trials)")
+    sys.stdout.flush()
+    return run
+
+
+def faults(names: list[str], options: list[str]) -> bool:
+    caught = 0
+    for name in names:
+        kernel = tcplab("kernel", "build", "--fault", name).splitlines()[-1]
+        run = gate(name, kernel, {"regression": "caught", "pass": "MISSED"}, *options)
+        caught += run.verdict == "regression"
+    print(f"caught {caught} of {len(names)} faults")
+    return caught == len(names)
+
+
+def harmless(names: list[str], options: list[str], folder: Path) -> bool:
+    verdicts = []
+    for name in names:
+        # Other seeds too, as two kernels that really differ would not draw the same random numbers.
+        seed = ("--candidate-seed", str(1000 + list(HARMLESS).index(name)))
+        run = gate(name, build(HARMLESS[name], folder), {"regression": "FALSE ALARM"}, *seed, *options)
+        verdicts.append(run.verdict)
+    alarms, undecided, errors = map(verdicts.count, ("regression", "inconclusive", "error"))
+    print(f"{alarms} false alarms, {undecided} inconclusive and {errors} errors in {len(names)} gates")
+    return not alarms and not errors and undecided <= MOST_INCONCLUSIVE
+
+
+def cost(options: list[str], folder: Path) -> bool:
+    options = [*options, "-k", COST_KEYWORD]
+    alone = tcplab("run", "--target", BASELINE, "--suite", "full", "--json", *options)
+    values = msgspec.json.decode(alone, type=RunVerdict).scenarios[0].metrics[0].candidate
+    instructions = statistics.median(value for value in values if value)
+    added = round(COST_RISE * instructions / SENDS_IN_A_REQUEST)
+    print(f"a request costs {instructions:,.0f} instructions; adding {added} to each send")
+    kernel = build(Padding("net/ipv4/tcp.c", "\nint tcp_sendmsg(", executed=added), folder)
+    (folder / "policy.toml").write_text(COST_POLICY)
+    words = {"regression": "caught", "pass": "MISSED"}
+    return gate("cost", kernel, words, "--policy", folder / "policy.toml", *options).verdict == "regression"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help="faults or harmless builds; by default all")
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("--harmless", action="store_true", help=f"gate {', '.join(HARMLESS)}")
+    kind.add_argument("--cost", action="store_true", help="gate a synthetic rise in a request's cost")
+    parser.add_argument("-k", default="", metavar="EXPR", help="only the scenarios that match")
+    parser.add_argument("--results", metavar="DIR", help="keep the runs here")
+    arguments = parser.parse_args()
+    if arguments.cost and (arguments.names or arguments.k):
+        parser.error("--cost has one build and one scenario, and takes no selection")
+    known = list(HARMLESS) if arguments.harmless else [name for name in fault_names() if name not in CURES]
+    if unknown := set(arguments.names) - set(known):
+        parser.error(f"there is no {', '.join(sorted(unknown))}. Choose from: {', '.join(known)}")
+
+    with tempfile.TemporaryDirectory(prefix="tcplab-faults-") as scratch:
+        names, folder = arguments.names or known, Path(scratch)
+        options = ["--results", arguments.results or str(folder / "results")]
+        if arguments.cost:
+            return int(not cost(options, folder))
+        options += ["-k", arguments.k]
+        return int(not (harmless(names, options, folder) if arguments.harmless else faults(names, options)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,4 +1,4 @@
-"""One write can overshoot a small send buffer. After a loss, TCP must still be able to split and resend it."""
+"""One write can overshoot a small send buffer. After a loss, TCP must still split it and resend."""
 
 import pytest
 from scapy.layers.inet import TCP
@@ -72,7 +72,7 @@ def under_memory_pressure():
 
 @pytest.mark.reproduction("tcp-fragment")
 def test_reproduction(lab):
-    """After the fix for CVE-2019-11478, an upload that loses a packet hangs for 15 minutes, then times out."""
+    """After the fix for CVE-2019-11478, an upload that loses a packet hangs for 15 minutes and fails."""
 
     def both(name, net, *steps, given=Drops(), trials=1):  # noqa: B008
         options = {"given": given, "trials": trials, **WHOLE_COURSE}

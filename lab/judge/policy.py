@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 import msgspec
 from msgspec import Struct
 
-from lab import units
+from lab import signatures, units
 from lab.errors import InputError
 from lab.plan.metrics import Metric
 from lab.units import Share
@@ -65,6 +65,9 @@ class Accept(Waive, kw_only=True):
             raise ValueError("give either metric or signature")
         if (self.metric is None) != (self.up_to is None):
             raise ValueError('a metric, and only a metric, needs a limit such as up_to = "20%"')
+        known = sorted({*signatures.catalogue(), "link-check"})
+        if self.signature not in (None, *known):
+            raise ValueError(f"there is no signature {self.signature!r}, only {', '.join(known)}")
         if self.up_to is not None:
             _check_share(self.up_to)
 

@@ -46,7 +46,6 @@ class LabSession:
         self._held: dict[pytest.Item, _Held] = {}
         self._contents: dict[str, bytes] = {}
         self._unplanned: list[ScenarioVerdict] = []
-        self._interrupted = False
         self.cases: dict[str, str] = {}
         self.verdict: RunVerdict | None = None
         self.reproductions: list[ReproductionVerdict] = []
@@ -143,9 +142,6 @@ class LabSession:
                 self._run(session.config)
         except LabError as error:
             self.error, outcome = error, True
-        except KeyboardInterrupt:
-            self._interrupted = True
-            raise
         finally:
             for held in self._held.values():
                 self._report(held)
@@ -226,7 +222,7 @@ class LabSession:
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if exitstatus == pytest.ExitCode.USAGE_ERROR:
             self.exit_code = InputError.exit_code
-        elif self._interrupted or (exitstatus == pytest.ExitCode.INTERRUPTED and not self.error):
+        elif exitstatus == pytest.ExitCode.INTERRUPTED and not self.error:
             self.exit_code = INTERRUPTED
         elif self.error:
             self.exit_code = self.error.exit_code

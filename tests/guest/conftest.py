@@ -1,0 +1,51 @@
+import dataclasses
+import functools
+import threading
+from pathlib import Path
+
+import pytest
+
+from lab import Finishes, Goodput, Lab, backends, targets
+from lab.plugin.fixture import declared
+
+SMALL_SCENARIO = """
+    from lab import *
+
+    def test_transfer(lab):
+        transfer = Bulk(sender="server", receiver="client", size="200KB")
+        lab.check(Bottleneck(), transfer, given=Finishes(), keeps=Goodput(), never=SackOff)
+"""
+
+
+@pytest.fixture
+def small(here):
+    return here.write("test_small.py", SMALL_SCENARIO)
+
+
+@pytest.fixture(scope="session")
+def measure(stock):
+    """Runs one block on a real guest, and returns it."""
+    backend = backends.create("virtual", stop=threading.Event(), watchdog_s=60)
+    resolve = functools.cache(targets.resolve)
+
+    def run(topology, *steps, kernel=stock, cmdline=(), seeds=(1,), folder=Path(), **options):
+        lab = Lab(folder)
+        lab.check(topology, *steps, given=Finishes(), keeps=Goodput(), **options)
+        (plan,), _, contents = declared(lab)
+        target = dataclasses.replace(resolve(kernel), cmdline=cmdline)
+        return backend.run(plan, contents, target, seeds, lambda _: None)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def trial(measure):
+    """Runs one trial, on links that deliver what was asked."""
+
+    def run(*arguments, **options):
+        block = measure(*arguments, **options)
+        assert block.failure is None
+        assert [check.fault for check in block.links if check.fault] == []
+        return block.trials[0]
+
+    return run

@@ -1,0 +1,120 @@
+import gzip
+import json
+import re
+from pathlib import Path
+from statistics import median
+from xml.etree import ElementTree
+
+import pytest
+
+from lab import process
+
+pytestmark = pytest.mark.guest
+
+
+def stored_trials(outcome):
+    run = Path(outcome.json["run"])
+    return {path.relative_to(run): path.read_bytes() for path in run.glob("scenarios/*/*/trial-*")}
+
+
+def test_a_kernel_passes_against_itself_on_other_seeds_and_fills_its_links(here, stock):
+    outcome = here.tcplab("gate", "--baseline", stock, "--candidate", stock, "--candidate-seed", 2, "--json")
+    assert (outcome.code, outcome.json["verdict"], outcome.json["format"]) == (0, "pass", 1), outcome
+    scenarios = {scenario["id"]: scenario for scenario in outcome.json["scenarios"]}
+    assert len(scenarios) >= 8
+    assert all(scenario["findings"] == [] for scenario in scenarios.values())
+    for name, rate_bps in (("line_rate::1g", 1e9), ("line_rate::10g", 1e10)):
+        (goodput,) = scenarios[name]["metrics"]
+        assert median(goodput["candidate"]) == pytest.approx(rate_bps * 1448 / 1514, rel=0.02)
+        assert goodput["baseline"] != goodput["candidate"]
+        assert goodput["interval"][0] <= goodput["change"] <= goodput["interval"][1]
+
+
+def test_sack_off_fails_the_gate_and_is_named_with_its_line(here, stock):
+    here.write("sack.conf", "# tuning\r\nnet/ipv4/tcp_sack = 0\r\n")
+    arguments = "--candidate-sysctl", "sack.conf", "-k", "sack-off", "--junit", "junit.xml", "--json"
+    outcome = here.tcplab("gate", "--baseline", stock, "--candidate", stock, *arguments)
+    assert (outcome.code, outcome.json["verdict"]) == (1, "regression"), outcome
+    (scenario,) = outcome.json["scenarios"]
+    (finding,) = scenario["findings"]
+    assert (finding["signature"], set(finding)) == (
+        "sack-off",
+        {"signature", "summary", "evidence", "advice"},
+    )
+    assert scenario["metrics"][0]["interval"][1] < -0.8
+    assert outcome.json["differences"] == ["net.ipv4.tcp_sack: 1 -> 0 (sack.conf:2)"]
+
+    (case,) = ElementTree.parse(here.path / "junit.xml").iter("testcase")
+    assert "sack-off" in case.find("failure").text
+    assert {p.get("name"): p.get("value") for p in case.iter("property")}["run"] == outcome.json["run"]
+
+    manifest = json.loads((Path(outcome.json["run"]) / "run.json").read_text())
+    candidate = manifest["targets"]["candidate"]
+    assert candidate["survey"]["release"] == candidate["release"] != ""
+    assert candidate["survey"]["sysctls"]["net.ipv4.tcp_sack"] == "0"
+    assert "nokaslr" in candidate["survey"]["cmdline"]
+    assert re.fullmatch(r"[0-9a-f]{64}", candidate["sha256"])
+    assert manifest["versions"]["qemu"].startswith("QEMU")
+
+
+def test_plain_pytest_does_what_gate_does(here, stock, small):
+    here.write("sack.conf", "net.ipv4.tcp_sack=0")
+    gate = small, "--baseline", stock, "--candidate", stock
+    worse = here.run("pytest", *gate, "--candidate-sysctl=sack.conf")
+    assert (worse.code, "1 failed" in worse.out, "sack-off" in worse.out) == (1, True, True), worse
+    better = here.run("pytest", *gate, "--baseline-sysctl=sack.conf")
+    assert (better.code, "1 passed" in better.out) == (0, True), better
+
+
+def test_ordinary_hardening_passes_and_an_unknown_key_is_a_warning(here, stock, small):
+    settings = """
+        net.ipv4.ip_forward = 0
+        net.ipv4.conf.*.rp_filter = 1
+        -net.ipv4.conf.lo.rp_filter
+        net.core.rmem_max = 16777216
+        net.core.default_qdisc = fq
+        net.ipv4.no_such_key = 1
+        -net.ipv4.nor_this = 1
+        kernel.modules_disabled = 1
+        kernel.kptr_restrict = 2
+    """
+    arguments = "--candidate-sysctl", here.write("hard.conf", settings), "--json"
+    outcome = here.tcplab("gate", small, "--baseline", stock, "--candidate", stock, *arguments)
+    assert outcome.code == 0, outcome
+    assert [re.search(r"(net|kernel)\.[\w.]+", w)[0] for w in outcome.json["warnings"]] == [
+        "kernel.modules_disabled",
+        "net.ipv4.no_such_key",
+    ]
+    changed = {difference.partition(":")[0] for difference in outcome.json["differences"]}
+    assert {"net.core.rmem_max", "net.core.default_qdisc", "net.ipv4.conf.eth0.rp_filter"} <= changed
+
+
+def test_the_same_seed_gives_the_same_bytes_and_replay_checks_that(here, stock, small, monkeypatch):
+    run = "run", small, "--target", stock, "--trials", 12, "--json"
+    first = here.tcplab(*run, "--jobs", 1)
+    assert first.code == 0, first
+    assert first.json["scenarios"][0]["metrics"][0]["baseline"] == []
+    other_seed = here.tcplab(*run, "--seed", 2)
+    values = [set(outcome.json["scenarios"][0]["metrics"][0]["candidate"]) for outcome in (first, other_seed)]
+    assert values[0] != values[1]
+
+    (here.path / small).rename(here.path / "gone.txt")
+    replayed = here.tcplab("replay", first.json["run"], "--json")
+    assert (replayed.code, replayed.json["same"], replayed.json["trials"]) == (0, True, 12), replayed
+
+    (here.path / "gone.txt").rename(here.path / small)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(here.path / "empty-cache"))  # so it boots anew as well
+    assert stored_trials(here.tcplab(*run, "--jobs", 3)) == stored_trials(first)
+
+    path = next(Path(first.json["run"]).glob("scenarios/*/*/trial-10003.json.gz"))
+    path.write_bytes(gzip.compress(gzip.decompress(path.read_bytes()).replace(b'"cwnd":10', b'"cwnd":11')))
+    altered = here.tcplab("replay", first.json["run"])
+    assert (altered.code, "seed 10003 differs in sockets" in altered.text) == (1, True), altered
+
+
+def test_the_newer_stock_kernel_runs_unmodified(here, stock, small):
+    newer = "linux-image-6.12-cloud-amd64"
+    if newer not in process.run(["apt-cache", "pkgnames", newer], timeout_s=60).stdout:
+        pytest.skip(f"this distribution has no {newer}")
+    outcome = here.tcplab("run", small, "--target", f"apt:{newer}", "--json")
+    assert (outcome.code, "(6.12." in outcome.json["kernels"]["candidate"]) == (0, True), outcome

@@ -1,0 +1,52 @@
+"""Bad usage exits 2 with its cause, before any guest starts."""
+
+import pytest
+
+GATE = "gate", "--baseline", "notes.txt", "--candidate", "notes.txt"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (GATE, "notes.txt"),
+        ((*GATE, "-k", "nothing_is_called_this"), "matches no scenario of the quick suite"),
+        ((*GATE, "-k", "a and ("), "-k"),
+        ((*GATE, "--candidate-sysctl", "notes.txt"), "notes.txt:1"),
+        ((*GATE, "--policy", "missing.toml"), "cannot read the policy missing.toml"),
+        ((*GATE, "--suite", "medium"), "no suite 'medium'"),
+        ((*GATE, "--backend", "steam"), "no backend 'steam'"),
+        ((*GATE, "--jobs", "0"), "--jobs must be 1 or more"),
+        ((*GATE, "--results", "notes.txt/below"), "cannot store results"),
+        ((*GATE, "missing.py"), "no scenario file"),
+        ((*GATE, "broken.py"), "SyntaxError"),
+        ((*GATE, "wrong.py"), "wrong::rate: the link from switch to client: 'fast' is not a rate"),
+        ((*GATE, "empty.py"), "no test takes the `lab` fixture"),
+        (("gate", "--baseline", "host"), "--candidate"),
+        (("reproduce", "sack"), "The cases: enobufs-collapse, mesh-backlog, sack-off"),
+        (("replay", "."), "is not a run"),
+    ],
+)
+def test_bad_usage(here, arguments, complaint):
+    here.write("notes.txt", "this is no kernel\n")
+    here.write("broken.py", "def test_(:\n")
+    here.write("empty.py", "")
+    wrong = 'lab.check(Bottleneck(slow="fast"), given=Finishes())'
+    here.write("wrong.py", f"from lab import *\ndef test_rate(lab): {wrong}")
+    outcome = here.tcplab(*arguments, "--json")
+    assert (outcome.code, outcome.out, complaint in outcome.text) == (2, "", True), outcome
+    assert "Traceback" not in outcome.err
+    assert not (here.path / "results").exists()
+
+
+def test_the_cases_are_listed(here):
+    outcome = here.tcplab("reproduce", "--json")
+    cases = {"sack-off", "mesh-backlog", "tcp-fragment", "splice-stall", "enobufs-collapse"}
+    assert (outcome.code, {case["name"] for case in outcome.json["cases"]}) == (0, cases)
+
+
+def test_the_plugin_leaves_other_tests_alone_and_wants_a_target_for_scenarios(here):
+    here.write("test_plain.py", "def test_plain(): assert True")
+    assert here.run("pytest", "test_plain.py").code == 0
+    here.write("test_scenario.py", "def test_scenario(lab): pass")
+    outcome = here.run("pytest", "test_scenario.py")
+    assert (outcome.code, "need --baseline and --candidate" in outcome.text) == (2, True), outcome

@@ -14,7 +14,6 @@ MIN_CHANGE = 0.01
 SHORTEST_LEVEL = 3
 
 _FALSE_CHANGE_RISK = 0.002
-_STEP_OVER_SLOPE = 0.35
 
 
 @dataclass(frozen=True)
@@ -35,9 +34,13 @@ def find_changes(values: Values, *, min_change: float = MIN_CHANGE) -> tuple[Cha
     steady = remove_spikes(scaled)
     edges = _propose((steady - median(steady)) / noise(scaled))
     while len(edges) > 2:
+        levels = [median(scaled[start:end]) for start, end in pairwise(edges)]
+        strays = np.abs(scaled - np.repeat(levels, np.diff(edges)))
         support = [
-            _support(steady[start:end], scaled[start:end], middle - start, len(series), min_change)
-            for start, middle, end in zip(edges, edges[1:], edges[2:], strict=False)
+            _support(steady[start:end], scaled[start:end], middle - start, strays)
+            if differ_by(*pair, min_change)
+            else 0.0
+            for start, middle, end, pair in zip(edges, edges[1:], edges[2:], pairwise(levels), strict=False)
         ]
         if min(support) >= 1:
             break
@@ -54,19 +57,23 @@ def _propose(standardised: Floats) -> list[int]:
     return [0, *map(int, search.predict(pen=2.5 * math.log(len(standardised))))]
 
 
-def _support(steady: Floats, raw: Floats, before: int, length: int, min_change: float) -> float:
-    """1 or more where a step after `before` points fits far better than a level, and better than a slope."""
-    count = len(steady)
-    if not differ_by(median(raw[:before]), median(raw[before:]), min_change):
-        return 0.0
+def _support(steady: Floats, raw: Floats, before: int, strays: Floats) -> float:
+    """1 or more where a step after `before` points fits far better than a level, and better than a slope.
+
+    `strays` is how far each point of the whole series is from its level.
+    """
+    count, length = len(steady), len(strays)
     level, time, step = np.ones(count), np.arange(count), np.arange(count) >= before
-    stepped = _misfit(steady, level, step)
-    both = _misfit(steady, level, step, time)
-    floor = 1e-18 * count
+    stepped, both = _misfit(steady, level, step), _misfit(steady, level, step, time)
+    # Where nights hop between two levels, the hops are the noise, though each alone looks like a spike.
+    low, high = sorted((median(raw[:before]), median(raw[before:])))
+    hops = float(np.square(np.minimum(np.sort(strays)[:-1], high - low)).mean()) + 1e-18
+    hopping = np.where(raw == steady, raw, np.clip(raw, low, high))
+    gain = min(_misfit(steady, level) - stepped, _misfit(hopping, level) - _misfit(hopping, level, step))
+    over_level = gain / max(stepped / (count - 2), hops)
+    over_slope = (_misfit(steady, level, time) - both) / max(both / (count - 3), hops)
     needed = float(stdtrit(count - 2, _FALSE_CHANGE_RISK / 2 / length)) ** 2
-    over_level = (_misfit(steady, level) - stepped) / (stepped / (count - 2) + floor)
-    over_slope = (_misfit(steady, level, time) - both) / (both / (count - 3) + floor)
-    return round(min(over_level, over_slope / _STEP_OVER_SLOPE) / needed, 6)
+    return round(min(over_level / needed, over_slope / (2 * math.log(length))), 6)
 
 
 def _misfit(values: Floats, *terms: np.typing.ArrayLike) -> float:

@@ -55,7 +55,10 @@ def _all_but(counts: Counts) -> str:
 
 
 def _cuts(scores: Scores) -> list[Counts]:
-    """The counts among the worst trials, at each cut where the candidate has more than its share."""
+    """The counts among the worst trials, at each cut where the candidate has more than its share.
+
+    Cuts in the baseline's better half are left out: a candidate that merely varies less loses there.
+    """
     old, new = len(scores.baseline), len(scores.candidate)
     forgiven = np.concatenate([scores.baseline.ranked, scores.candidate.ranked - scores.margin])
     is_candidate = np.argsort(-forgiven, kind="stable") >= old
@@ -65,7 +68,7 @@ def _cuts(scores: Scores) -> list[Counts]:
     else:
         sizes = np.unique(np.geomspace(1, old + new - 1, _CUTS_IN_LARGE_SAMPLES).round().astype(int))
     cuts = (Counts(int(size - hits[size - 1]), old, int(hits[size - 1]), new) for size in sizes)
-    return [counts for counts in cuts if counts.excess > 0]
+    return [counts for counts in cuts if counts.excess > 0 and 2 * counts.baseline_hits <= old]
 
 
 def _is_significant(counts: Counts, alpha: float) -> bool:

@@ -10,12 +10,12 @@ import numpy as np
 from lab.stats.sample import Floats
 
 _NEIGHBOURS = 10
-_GAP_EVIDENCE = 6.0
+_GAP_EVIDENCE = 5.0
 _GAP_IN_DEVIATIONS = 2.0
 _FLANKS = np.unique(np.round(2 ** np.arange(1, 10.5, 0.5)).astype(int))
 
 
-def find_gap(ordered: Floats) -> int | None:
+def find_gap(ordered: Floats, extra_evidence: float) -> int | None:
     """The number of values below an empty stretch that no tail explains.
 
     This finds a mode of only a few trials. Spacings widen towards the ends of any sample, so each is weighted
@@ -30,14 +30,30 @@ def find_gap(ordered: Floats) -> int | None:
     around = np.convolve(weighted, window)[_NEIGHBOURS:-_NEIGHBOURS]
     neighbours = np.convolve(np.ones(count - 1), window)[_NEIGHBOURS:-_NEIGHBOURS]
     evidence = neighbours * np.log1p(weighted / (around + 1e-12 * weighted.max()))
+    needed = _gap_threshold(count) + extra_evidence
     for place in np.argsort(-evidence.round(6), kind="stable"):
-        if evidence[place] < _GAP_EVIDENCE:
+        if evidence[place] < needed:
             break
-        lower, upper = ordered[: place + 1], ordered[place + 1 :]
-        deviation = math.sqrt((lower.var() * len(lower) + upper.var() * len(upper)) / (count - 2))
-        if spacings[place] > _GAP_IN_DEVIATIONS * deviation:
+        if _stand_apart(ordered[: place + 1], ordered[place + 1 :]):
             return int(place) + 1
     return None
+
+
+def _stand_apart(lower: Floats, upper: Floats) -> bool:
+    """Whether the gap is wide for the spread within the parts, or the split explains most of the spread."""
+    count = len(lower) + len(upper)
+    within = (lower.var() * len(lower) + upper.var() * len(upper)) / (count - 2)
+    within *= max(1, math.sqrt(40 / count))  # Few values often look tighter than they are.
+    balance = len(lower) * len(upper) / count**2
+    between = (upper.mean() - lower.mean()) ** 2 * balance
+    # Cutting a flat distribution in half gives a ratio of 3, and cutting a tenth off a long tail about 1.5.
+    ratio = 2 + 11 * balance
+    return bool((upper[0] - lower[-1]) ** 2 > _GAP_IN_DEVIATIONS**2 * within or between > ratio * within)
+
+
+def _gap_threshold(count: int) -> float:
+    """Few values have wide gaps by chance, and many values have many gaps to choose from."""
+    return _GAP_EVIDENCE + max(45 * (1 / count - 1 / 40), 0.7 * math.log(count / 40))
 
 
 def find_valley(ordered: Floats, fewest: int) -> int | None:

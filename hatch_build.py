@@ -1,7 +1,9 @@
 """Compile the agent while the package is built, so that users need no compiler."""
 
+import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,10 @@ def compile_agent(root: Path) -> None:
     sources = sorted(str(path.relative_to(root)) for path in (root / "lab/agent").glob("*.c"))
     zig_cc = [sys.executable, "-m", "ziglang", "cc", "-target", "x86_64-linux-musl", "-mcpu=baseline"]
     flags = ["-std=gnu11", "-D_GNU_SOURCE", "-O2", "-static", "-s", "-Wall", "-Wextra", "-Werror"]
-    subprocess.run([*zig_cc, *flags, "-o", AGENT, *sources], cwd=root, check=True)
+    # Zig's shared cache mixes up the objects of two checkouts that have the same relative paths.
+    with tempfile.TemporaryDirectory() as objects:
+        environment = os.environ | {"ZIG_LOCAL_CACHE_DIR": objects}
+        subprocess.run([*zig_cc, *flags, "-o", AGENT, *sources], cwd=root, env=environment, check=True)
 
 
 class AgentHook(BuildHookInterface):  # type: ignore[type-arg]

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <netinet/in.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -133,15 +134,28 @@ static int send_message(struct end *end)
 	return 0;
 }
 
+/*
+ * The mark is never above what is still to come. A blocking recv() would take a part and then
+ * wait for a whole mark more, which may never arrive; poll() waits before anything is taken.
+ */
+static void await_low_water(const struct end *end, int64_t left)
+{
+	int mark = left < end->rcvlowat ? left : end->rcvlowat;
+
+	if (mark == left || left == end->to_receive)
+		setsockopt(end->fd, SOL_SOCKET, SO_RCVLOWAT, &mark, sizeof(mark));
+	poll(&(struct pollfd){ end->fd, POLLIN, 0 }, 1, -1);
+}
+
 /* MSG_TRUNC discards without copying, which leaves the one virtual CPU to TCP. */
 static int receive_message(struct end *end)
 {
+	int flags = MSG_TRUNC | (end->rcvlowat ? MSG_DONTWAIT : 0);
+
 	for (int64_t left = end->to_receive, got; left; left -= got) {
-		/* A low-water mark above what is still to come would never wake the reader. */
-		if (end->rcvlowat && (left < end->rcvlowat || left == end->to_receive))
-			setsockopt(end->fd, SOL_SOCKET, SO_RCVLOWAT,
-				   &(int){ left < end->rcvlowat ? left : end->rcvlowat }, sizeof(int));
-		got = recv(end->fd, payload, left < end->read_size ? left : end->read_size, MSG_TRUNC);
+		if (end->rcvlowat)
+			await_low_water(end, left);
+		got = recv(end->fd, payload, left < end->read_size ? left : end->read_size, flags);
 		if (got <= 0)
 			return got ? errno : CLOSED_EARLY;
 		end->received += got;

@@ -3,7 +3,7 @@
 from lab import Bottleneck, Bulk, Goodput, Reaches, Socket
 
 # Few system calls leave the guest's one CPU enough room for 10G.
-IN_LARGE_PIECES = {"sending": Socket(write_size="1MiB"), "receiving": Socket(rcvlowat="256KiB")}
+IN_LARGE_PIECES = {"sending": Socket(write_size="1MiB"), "receiving": Socket(rcvlowat="1MiB")}
 
 
 def test_1g(lab):
@@ -19,9 +19,9 @@ def test_1g(lab):
 def test_10g(lab):
     """A 10G link carries its full rate, unless the kernel has become too costly for that."""
     lab.check(
-        Bottleneck(fast="10Gbit", slow="10Gbit", queue="8MB", rtt="20us"),
-        Bulk(sender="server", receiver="client", size="32MB", **IN_LARGE_PIECES),
+        Bottleneck(fast="10Gbit", slow="10Gbit", queue="8MB", rtt="100us"),
+        Bulk(sender="server", receiver="client", size="40MB", **IN_LARGE_PIECES),
         given=Reaches("2Gbit"),
-        keeps=Goodput(),
+        keeps=Goodput(omit="10ms"),  # how fast it starts depends on which thread gets the one CPU
         cpu_bound=True,  # a distribution's kernel needs about 90% of the CPU for this
     )

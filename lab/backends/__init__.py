@@ -38,8 +38,10 @@ class Backend(Protocol):
         """Run one block from a fresh machine. `contents` holds the plan's files, by SHA-256."""
 
 
-def create(name: str, *, stop: threading.Event, watchdog_s: float) -> Backend:
+def create(name: str, *, stop: threading.Event, watchdog_s: float, use_cache: bool = False) -> Backend:
     if name not in NAMES:
         raise InputError(f"there is no backend {name!r}. The backends: {', '.join(NAMES)}")
-    backend: Backend = importlib.import_module(f"{__name__}.{name}").create(stop=stop, watchdog_s=watchdog_s)
+    backend: Backend = importlib.import_module(f"{__name__}.{name}").create(
+        stop=stop, watchdog_s=watchdog_s, use_cache=use_cache
+    )
     return backend

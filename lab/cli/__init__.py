@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from lab.cli import bisect, doctor, history, kernel, measure
+from lab.cli import bisect, doctor, history, kernel, measure, stats
 from lab.errors import LabError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -38,6 +38,7 @@ app.command(epilog="Example: tcplab history --target 'apt:*' --check")(history.h
 app.command()(bisect.bisect)
 app.command()(doctor.doctor)
 app.add_typer(kernel.app, name="kernel")
+app.add_typer(stats.app, name="stats")
 
 
 def main() -> None:

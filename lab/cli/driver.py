@@ -13,17 +13,12 @@ import pytest
 from lab import plugin, process
 from lab.errors import InputError, LabError
 from lab.judge.verdicts import RunVerdict
+from lab.plugin.selection import built_in_scenarios
 from lab.plugin.session import INTERRUPTED, LabSession
 from lab.runner.request import Request
 
 # What a user has set up for their own tests must not change a gate.
 _ISOLATION = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
-
-
-def built_in_scenarios() -> Path:
-    """Inside the package when installed from a wheel, and beside it in a checkout."""
-    package = Path(__file__).parents[1]
-    return package / "scenarios" if (package / "scenarios").is_dir() else package.parent / "scenarios"
 
 
 class _Registrar:

@@ -27,6 +27,7 @@ Jobs = Annotated[
     int | None, typer.Option(metavar="N", help="Guests side by side. By default, one for each core.")
 ]
 Backend = Annotated[str, typer.Option(metavar="NAME", help="Where the trials run.")]
+NoCache = Annotated[bool, typer.Option("--no-cache", help="Measure every trial, even one that is cached.")]
 Results = Annotated[Path, typer.Option(metavar="DIR", help="Where runs are stored, a folder each.")]
 Watchdog = Annotated[
     float, typer.Option(metavar="SECONDS", help="A guest that is silent for this long has hung.")

@@ -29,6 +29,7 @@ class Block(Struct, kw_only=True):
     links: tuple[LinkCheck, ...] = ()
     trials: tuple[Trial, ...] = ()
     failure: Failure | None = None
+    cached: bool = False  # an earlier run measured it
 
 
 class Survey(Struct, kw_only=True):

@@ -1,18 +1,15 @@
 """The verdict on a reproduction: the broken arm shows the signature, and the cured arm does not."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from lab import signatures, units
-from lab.evidence.features import features
-from lab.evidence.trial import Trial
 from lab.judge import metrics
+from lab.judge.contrasts import contrasts
 from lab.judge.measurement import Measurement
 from lab.judge.verdicts import ArmOutcome, ReproductionVerdict, Verdict
 from lab.plan.scenario import Arm, Scenario
 from lab.signatures import bimodal
 from lab.signatures.signature import Finding
-
-_LEADS = 7
 
 
 def _search(name: str, arm: Arm, measured: Measurement) -> Finding | None:
@@ -42,19 +39,6 @@ def _outcome(arm: Arm, measured: Measurement, target: str, of_interest: Sequence
     )
 
 
-def _span(values: list[float]) -> str:
-    return " to ".join(dict.fromkeys(units.show(value, "") for value in (min(values), max(values))))
-
-
-def _contrasts(broken: Sequence[Trial], cured: Sequence[Trial]) -> Iterator[str]:
-    """Evidence that is at least twice as large in every trial of one arm as in any of the other."""
-    sides = [[features(trial) for trial in trials] for trials in (broken, cured)]
-    for name in dict.fromkeys(name for side in sides for trial in side for name in trial):
-        ill, well = ([trial.get(name, 0) for trial in side] for side in sides)
-        if ill and well and (min(ill) > 2 * max(well) or min(well) > 2 * max(ill)):
-            yield f"{name}: {_span(ill)} when broken, {_span(well)} when cured"
-
-
 def judge(scenario: Scenario, measured: Sequence[Measurement], targets: Sequence[str]) -> ReproductionVerdict:
     """The first arm is the broken one, the second the cured one, and the case's signature comes first."""
     arms = scenario.arms
@@ -74,5 +58,5 @@ def judge(scenario: Scenario, measured: Sequence[Measurement], targets: Sequence
         broken=broken,
         cured=cured,
         others=others,
-        separated_by=list(_contrasts(hit, measured[1].trials))[:_LEADS] if reproduced else [],
+        separated_by=contrasts(measured[1].trials, hit) if reproduced else [],
     )

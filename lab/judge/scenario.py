@@ -3,6 +3,7 @@
 from lab import signatures, stats
 from lab.evidence.block import Failure
 from lab.judge import metrics
+from lab.judge.contrasts import contrasts
 from lab.judge.measurement import Measurement
 from lab.judge.policy import Policy
 from lab.judge.verdicts import ScenarioVerdict, Verdict, worst
@@ -62,6 +63,8 @@ class Judgement:
             self._judge_links()
             self._judge_kernel_log()
             self._judge_cpu()
+            if baseline and self.verdict.verdict == "regression":
+                self.verdict.moved = contrasts(baseline.trials, candidate.trials)
         self.wants_more = self.verdict.verdict == "inconclusive" and not self._hopeless
 
     def _rule(self, verdict: Verdict, reason: str, *, final: bool = False) -> None:

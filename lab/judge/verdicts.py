@@ -53,6 +53,8 @@ class ScenarioVerdict(Struct, kw_only=True):
     notes: list[str] = []
     findings: list[Finding] = []
     metrics: list[MetricVerdict] = []
+    moved: list[str] = []  # in a regression, the evidence that moved most from baseline to candidate
+    rerun: str = ""  # the command that runs just this scenario again
     trials: int = 0  # on the candidate
     waived: bool = False
     console: list[str] = []  # the last lines of a guest that was lost
@@ -66,6 +68,7 @@ class RunVerdict(Struct, kw_only=True):
     kernels: dict[str, str]  # each target, as its spec and the release that ran
     scenarios: list[ScenarioVerdict]
     differences: list[str] = []  # in effective sysctls, from baseline to candidate
+    config_differences: list[str] = []
     warnings: list[str] = []
 
 
@@ -93,7 +96,7 @@ class ReproductionVerdict(Struct, kw_only=True):
     broken: ArmOutcome
     cured: ArmOutcome
     others: list[ArmOutcome]
-    separated_by: list[str]  # the evidence that tells broken from cured
+    separated_by: list[str]  # the evidence that moved most from cured to broken
 
 
 class ReplayVerdict(Struct, kw_only=True):

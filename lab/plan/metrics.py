@@ -7,7 +7,9 @@ from typing import ClassVar, Literal
 from lab import units
 from lab.evidence.trial import Flow, ProgramOutcome, Trial
 from lab.plan.part import Part
-from lab.units import Share
+from lab.units import Duration, Share
+
+_ROUND_S = 1e-3  # what one round of socket samples may take
 
 
 class Metric(Part, frozen=True, kw_only=True):
@@ -43,20 +45,37 @@ class Metric(Part, frozen=True, kw_only=True):
         raise NotImplementedError
 
 
-def _span_s(flows: list[Flow]) -> float:
-    return max(flow.end_s for flow in flows) - min(flow.start_s for flow in flows)
-
-
 class Goodput(Metric, frozen=True, kw_only=True):
-    """Payload delivered by all flows together, from the first one's start to the last one's end."""
+    """Payload delivered by all flows together, from the first one's start to the last one's end.
+
+    `omit` leaves out the start, up to the first socket sample at or after that time on the timeline.
+    """
+
+    omit: Duration | None = None
 
     kind = "goodput"
     default_unit = "bit/s"
     more_is_better = True
 
-    def _measure(self, flows: list[Flow], trial: Trial) -> float:
-        span_s = _span_s(flows)
-        return 8 * sum(flow.delivered_bytes for flow in flows) / span_s if span_s > 0 else 0.0
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(self.omit is None or units.seconds(self.omit) > 0, "omit must be above 0")
+        self.require(self.omit is None or self.of is None, "omit goes with all workloads, not with of=...")
+
+    def _measure(self, flows: list[Flow], trial: Trial) -> float | None:
+        start_s, end_s = min(flow.start_s for flow in flows), max(flow.end_s for flow in flows)
+        delivered = sum(flow.delivered_bytes for flow in flows)
+        if self.omit is not None:
+            start_s = min(
+                (s.time_s for s in trial.sockets if s.time_s >= units.seconds(self.omit)), default=end_s
+            )
+            if start_s >= end_s:
+                return None
+            ends = {host for flow in flows for host in (flow.client, flow.server)}
+            for trace in (trace for trace in trial.traces() if trace[0].host in ends):
+                mark = next((sample for sample in trace if sample.time_s >= start_s), trace[-1])
+                delivered -= (mark.received_bytes or 0) if trace[0].time_s <= start_s + _ROUND_S else 0
+        return 8 * max(delivered, 0) / (end_s - start_s) if end_s > start_s else 0.0
 
 
 class CompletionTime(Metric, frozen=True, kw_only=True):

@@ -20,3 +20,4 @@ class Scenario(Struct, frozen=True, kw_only=True):
     id: str
     description: str
     arms: tuple[Arm, ...]
+    selector: tuple[str, ...] = ()  # the arguments that choose it on a command line

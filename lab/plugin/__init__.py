@@ -25,6 +25,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--candidate-seed", type=int, help="another seed for the candidate's trials")
     add("--policy", metavar="FILE", type=Path, help="tolerances, accepted regressions and waivers")
     add("--backend", default="virtual", help="where the trials run")
+    add("--no-cache", action="store_true", help="measure every trial, even one that is cached")
     add("--jobs", type=int, help="guests side by side; by default one for each core")
     add("--watchdog", type=float, default=DEFAULT_WATCHDOG_S, help="seconds of silence that make a hang")
     add("--results", metavar="DIR", type=Path, default=DEFAULT_RESULTS, help="where the run's folder goes")
@@ -59,6 +60,7 @@ def _request(config: pytest.Config) -> Request | None:
         candidate_seed=option.candidate_seed,
         policy=option.policy,
         backend=option.backend,
+        use_cache=not option.no_cache,
         jobs=option.jobs,
         watchdog_s=option.watchdog,
         results=option.results,

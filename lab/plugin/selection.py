@@ -2,10 +2,17 @@
 
 import inspect
 import re
+from pathlib import Path
 
 import pytest
 
 from lab.runner.request import Request
+
+
+def built_in_scenarios() -> Path:
+    """Inside the package when installed from a wheel, and beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    return package / "scenarios" if (package / "scenarios").is_dir() else package.parent / "scenarios"
 
 
 def is_scenario(item: pytest.Item) -> bool:
@@ -20,6 +27,12 @@ def case_of(item: pytest.Item) -> str | None:
 def scenario_id(item: pytest.Item) -> str:
     """The same wherever the file lies, so that policies and history can name it."""
     return re.sub(r"(^|::)test_", r"\1", f"{item.path.stem}::{item.nodeid.partition('::')[2]}")
+
+
+def selector(item: pytest.Item) -> tuple[str, ...]:
+    if item.path.is_relative_to(built_in_scenarios()):
+        return "-k", scenario_id(item)
+    return (f"{item.path}::{item.nodeid.partition('::')[2]}",)
 
 
 def description(item: pytest.Item) -> str:

@@ -131,7 +131,8 @@ class LabSession:
         else:
             names = [name, *(f"{name}#{number}" for number in range(2, len(all_arms) + 1))]
             held.scenarios = [
-                Scenario(id=n, description=about, arms=a) for n, a in zip(names, all_arms, strict=True)
+                Scenario(id=n, description=about, arms=a, selector=selection.selector(held.item))
+                for n, a in zip(names, all_arms, strict=True)
             ]
 
     @pytest.hookimpl(wrapper=True)

@@ -7,6 +7,7 @@ from statistics import median
 
 from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
+from rich.segment import Segment, Segments
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -29,7 +30,7 @@ _COLOURS: dict[Verdict, str] = {
     "regression": "red",
 }
 _LOG_WIDTH = 120
-_MOST_DIFFERENCES = 12
+_MOST_LISTED = 12
 _BARS = " ▁▂▃▄▅▆▇█"
 
 
@@ -40,14 +41,14 @@ def text(content: str, style: str = "") -> Text:
 def show(page: RenderableType, *, stderr: bool = False) -> None:
     console = Console(stderr=stderr)
     if console.is_terminal:
-        console.print(page)
+        console.print(page, crop=False)
     else:
         print(plain(page), file=console.file)
 
 
 def plain(page: RenderableType) -> str:
     written = io.StringIO()
-    Console(file=written, width=_LOG_WIDTH, color_system=None).print(page)
+    Console(file=written, width=_LOG_WIDTH, color_system=None).print(page, crop=False)
     return "\n".join(line.rstrip() for line in written.getvalue().splitlines())
 
 
@@ -115,6 +116,18 @@ def _console(lines: list[str]) -> Iterator[RenderableType]:
         yield _indent(*(text(line, "dim") for line in lines))
 
 
+def _listing(title: str, lines: list[str]) -> Iterator[RenderableType]:
+    if lines:
+        more = [f"and {len(lines) - _MOST_LISTED} more"] if len(lines) > _MOST_LISTED else []
+        yield text(title)
+        yield _indent(*map(text, lines[:_MOST_LISTED] + more))
+
+
+def _rerun(verdict: ScenarioVerdict) -> Iterator[RenderableType]:
+    if verdict.verdict != "pass" and verdict.rerun:
+        yield Segments([Segment(f"    rerun: {text(verdict.rerun).plain}\n")])  # unwrapped, to be copied
+
+
 def _details(verdict: ScenarioVerdict) -> Iterator[RenderableType]:
     yield from map(_metric, verdict.metrics)
     for finding in verdict.findings:
@@ -123,6 +136,8 @@ def _details(verdict: ScenarioVerdict) -> Iterator[RenderableType]:
     yield from (text(reason) for reason in verdict.reasons if not reason.endswith(said))
     if verdict.verdict == "pass":
         yield from _resolution(verdict.metrics)
+    if not verdict.findings:
+        yield from _listing("no known signature; what moved most:", verdict.moved)
     yield from (text(f"note: {note}", "dim") for note in verdict.notes)
 
 
@@ -133,7 +148,9 @@ def _heading(verdict: ScenarioVerdict) -> Text:
 
 def scenario(verdict: ScenarioVerdict) -> Group:
     return Group(
-        _heading(verdict), _indent(*_details(verdict), *_console(verdict.console), *_advice(verdict.findings))
+        _heading(verdict),
+        _indent(*_details(verdict), *_console(verdict.console), *_advice(verdict.findings)),
+        *_rerun(verdict),
     )
 
 
@@ -144,12 +161,12 @@ def run(verdict: RunVerdict) -> Group:
     for each in sorted(verdict.scenarios, key=lambda each: list(_COLOURS).index(each.verdict)):
         console = [] if each.console in consoles else each.console  # a failed boot is the same in all
         consoles.append(console)
-        lines += [_heading(each), _indent(*_details(each), *_console(console))]
+        lines += [_heading(each), _indent(*_details(each), *_console(console)), *_rerun(each)]
     lines.append(Text())
     lines += [text(f"{role}: {kernel}") for role, kernel in verdict.kernels.items()]
-    if differences := verdict.differences:
-        more = [f"and {len(differences) - _MOST_DIFFERENCES} more"] * (len(differences) > _MOST_DIFFERENCES)
-        lines += [text("sysctls that differ:"), _indent(*map(text, differences[:_MOST_DIFFERENCES] + more))]
+    lines += _listing("sysctls that differ:", verdict.differences)
+    if verdict.verdict == "regression":
+        lines += _listing("kernel options that differ:", verdict.config_differences)
     lines += [text(f"warning: {warning}", "yellow") for warning in verdict.warnings]
     failing = [finding for each in verdict.scenarios if each.verdict != "pass" for finding in each.findings]
     lines += _advice(failing)
@@ -194,8 +211,7 @@ def reproduction(verdict: ReproductionVerdict) -> Group:
     lines: list[RenderableType] = [text(f"{verdict.case}: {verdict.description}", "bold"), pair]
     for finding in broken.findings:
         lines += _finding(finding)
-    if verdict.separated_by:
-        lines += [text("what tells them apart:"), _indent(*map(text, verdict.separated_by))]
+    lines += _listing("what tells them apart, from cured to broken:", verdict.separated_by)
     if verdict.others:
         others = _table(text("variations"), *map(text, labels))
         for arm in verdict.others:
@@ -230,5 +246,5 @@ def replay(outcome: ReplayVerdict) -> Group:
             text("SAME", "bold green") + text(f"  all {outcome.trials} trials are identical; {stored}")
         )
     summary = text(f"  {len(outcome.differences)} differences in {outcome.trials} trials; {stored}")
-    lines = outcome.differences[:_MOST_DIFFERENCES] + outcome.changes
+    lines = outcome.differences[:_MOST_LISTED] + outcome.changes
     return Group(*map(text, lines), text("DIFFERENT", "bold red") + summary)

@@ -104,6 +104,14 @@ class RunFolder:
                 _write(path, zstandard.compress(contents[digest]))
         _write(self._folder(scenario.id) / _SCENARIO, to_json(scenario))
 
+    def write_config(self, target: str, config: str) -> None:
+        _write(self.path / "configs" / _slug(target), config.encode())
+
+    def config(self, target: str) -> str:
+        """Empty for a kernel that came without one."""
+        path = self.path / "configs" / _slug(target)
+        return path.read_text() if path.exists() else ""
+
     def write_block(self, scenario: str, arm: str, block: Block) -> None:
         """As a block starts, with only its seeds, and again as it ends. Trials have files of their own."""
         _write(

@@ -73,14 +73,18 @@ class Bench:
 
 
 @contextlib.contextmanager
-def open_bench(backend: str, *, jobs: int | None, watchdog_s: float, progress: Progress) -> Iterator[Bench]:
+def open_bench(
+    backend: str, *, jobs: int | None, watchdog_s: float, use_cache: bool, progress: Progress
+) -> Iterator[Bench]:
     """However the block is left, every guest has ended by then."""
     if not watchdog_s > 0:
         raise InputError(f"--watchdog must be above 0 seconds, not {watchdog_s:g}")
     stop = threading.Event()
     pool = ThreadPoolExecutor(guests(jobs), thread_name_prefix="guest")
     try:
-        yield Bench(backends.create(backend, stop=stop, watchdog_s=watchdog_s), pool, progress)
+        yield Bench(
+            backends.create(backend, stop=stop, watchdog_s=watchdog_s, use_cache=use_cache), pool, progress
+        )
     finally:
         stop.set()
         pool.shutdown(cancel_futures=True)

@@ -1,5 +1,6 @@
 """`gate` and `run`: trials in rounds, with more of them only for a scenario that is still undecided."""
 
+import shlex
 from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from datetime import UTC, datetime
@@ -8,11 +9,13 @@ from pathlib import Path
 from lab import stats
 from lab.errors import InputError
 from lab.evidence.block import Block
+from lab.judge import differences
 from lab.judge import scenario as judge
 from lab.judge.measurement import Measurement
 from lab.judge.policy import Policy
 from lab.judge.verdicts import RunVerdict, ScenarioVerdict, suite_verdict
 from lab.plan.scenario import Scenario
+from lab.results.folder import RunFolder
 from lab.results.manifest import Manifest
 from lab.runner.bench import Progress, blocks_of
 from lab.runner.request import Request
@@ -81,19 +84,38 @@ def _settle(run: Run, scenarios: Sequence[Scenario], policy: Policy) -> list[Sce
     return verdicts
 
 
-def _differences(manifest: Manifest) -> list[str]:
-    """Settings that both kernels have, with different values, and the line that set each."""
-    if "baseline" not in manifest.targets:
-        return []
-    old, new = manifest.targets["baseline"], manifest.targets["candidate"]
-    origins = {setting.key: f" ({setting.origin})" for setting in (*old.settings, *new.settings)}
-    changed = [
-        key for key, value in old.survey.sysctls.items() if new.survey.sysctls.get(key, value) != value
-    ]
-    return [
-        f"{key}: {old.survey.sysctls[key]} -> {new.survey.sysctls[key]}{origins.get(key, '')}"
-        for key in sorted(changed, key=lambda key: key not in origins)
-    ]
+def _rerun(request: Request, manifest: Manifest, scenario: Scenario) -> str:
+    """With the very kernels that ran, though a metapackage may since have moved on."""
+    words = ["tcplab", request.command]
+    for side, files in (("baseline", request.baseline_sysctls), ("candidate", request.candidate_sysctls)):
+        if target := manifest.targets.get(side):
+            flag, sysctl = (
+                (f"--{side}", f"--{side}-sysctl") if request.command == "gate" else ("--target", "--sysctl")
+            )
+            words += [flag, target.spec if target.spec.startswith("fault:") else target.pinned]
+            words += [word for file in files for word in (sysctl, str(file.absolute()))]
+    chosen = {
+        "--seed": request.seed,
+        "--candidate-seed": request.candidate_seed,
+        "--trials": request.trials,
+        "--policy": request.policy and request.policy.absolute(),
+        "--suite": request.suite,
+        "--backend": request.backend,
+    }
+    defaults = (None, "quick", "virtual")
+    words += [word for flag, value in chosen.items() if value not in defaults for word in (flag, str(value))]
+    return shlex.join([*words, *scenario.selector])
+
+
+def _differences(folder: RunFolder) -> tuple[list[str], list[str]]:
+    if "baseline" not in folder.manifest.targets:
+        return [], []
+    old, new = folder.manifest.targets["baseline"], folder.manifest.targets["candidate"]
+    origins = {setting.key: setting.origin for setting in (*old.settings, *new.settings)}
+    return (
+        differences.in_sysctls(old.survey.sysctls, new.survey.sysctls, origins),
+        differences.in_config(folder.config("baseline"), folder.config("candidate")),
+    )
 
 
 def gate(
@@ -128,13 +150,17 @@ def gate(
     warnings += written.warnings(
         today, {s.id: [metric.name for metric in metrics.get(s.id, ())] for s in scenarios}
     )
+    for scenario in planned:
+        settled[scenario.id].rerun = _rerun(request, manifest, scenario)
+    sysctls, config = _differences(run.folder)
     verdict = RunVerdict(
         verdict=suite_verdict(verdicts),
         run=str(run.folder.path),
         clock=manifest.clock,
         kernels={key: f"{t.spec} ({t.survey.release or t.release})" for key, t in manifest.targets.items()},
         scenarios=verdicts,
-        differences=_differences(manifest),
+        differences=sysctls,
+        config_differences=config,
         warnings=warnings,
     )
     run.folder.finish(verdict)

@@ -55,7 +55,9 @@ def replay(path: Path, *, jobs: int | None, watchdog_s: float, progress: Progres
     resolved = {key: _same_target(target, progress) for key, target in manifest.targets.items()}
     contents = {digest: data for s in folder.scenarios() for digest, data in folder.contents(s).items()}
 
-    with open_bench(manifest.backend, jobs=jobs, watchdog_s=watchdog_s, progress=progress) as bench:
+    with open_bench(
+        manifest.backend, jobs=jobs, watchdog_s=watchdog_s, use_cache=False, progress=progress
+    ) as bench:
         fresh = [
             bench.submit(arm.plan, contents, resolved[arm.target], block.seeds) for _, arm, block in stored
         ]

@@ -30,6 +30,7 @@ class Request:
     candidate_seed: int | None = None
     policy: Path | None = None
     backend: str = "virtual"
+    use_cache: bool = True
     jobs: int | None = None
     watchdog_s: float = DEFAULT_WATCHDOG_S
     results: Path = DEFAULT_RESULTS

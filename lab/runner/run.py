@@ -67,7 +67,11 @@ def start(
     started = datetime.now(UTC)
     check_writable(request.results)
     with open_bench(
-        request.backend, jobs=request.jobs, watchdog_s=request.watchdog_s, progress=progress
+        request.backend,
+        jobs=request.jobs,
+        watchdog_s=request.watchdog_s,
+        use_cache=request.use_cache,
+        progress=progress,
     ) as bench:
         for _, files in wanted.values():  # a typo in the last file should not cost the first download
             read_sysctl_files(files)
@@ -90,6 +94,9 @@ def start(
             targets={key: StoredTarget.of(target, surveys[key]) for key, target in resolved.items()},
         )
         folder = RunFolder.create(request.results, manifest)
+        for key, target in resolved.items():
+            if target.config:
+                folder.write_config(key, target.config.read_text(errors="replace"))
         for scenario in scenarios:
             folder.write_scenario(scenario, contents)
         progress.say(f"storing trials in {folder.path}")

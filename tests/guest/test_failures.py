@@ -154,7 +154,17 @@ def is_qemu(process):
 @pytest.mark.parametrize(("how", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)])
 def test_an_interrupted_run_leaves_its_trials_and_no_qemu(here, stock, how, code):
     argv = here.argv(
-        "tcplab", "run", "--target", stock, "-k", "line_rate", "--trials", 64, "--junit", "junit.xml"
+        "tcplab",
+        "run",
+        "--target",
+        stock,
+        "-k",
+        "line_rate",
+        "--trials",
+        64,
+        "--no-cache",
+        "--junit",
+        "junit.xml",
     )
     with subprocess.Popen(argv, cwd=here.path, stderr=subprocess.DEVNULL) as lab:
         limit, guests = time.monotonic() + 120, []

@@ -90,7 +90,7 @@ def test_ordinary_hardening_passes_and_an_unknown_key_is_a_warning(here, stock, 
 
 
 def test_the_same_seed_gives_the_same_bytes_and_replay_checks_that(here, stock, small, monkeypatch):
-    run = "run", small, "--target", stock, "--trials", 12, "--json"
+    run = "run", small, "--target", stock, "--trials", 12, "--no-cache", "--json"
     first = here.tcplab(*run, "--jobs", 1)
     assert first.code == 0, first
     assert first.json["scenarios"][0]["metrics"][0]["baseline"] == []

@@ -17,8 +17,8 @@ from lab import (
     Requests,
     Socket,
 )
-from lab.cli.driver import built_in_scenarios
 from lab.errors import InputError
+from lab.plugin.selection import built_in_scenarios
 
 pytestmark = pytest.mark.guest
 

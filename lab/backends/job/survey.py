@@ -101,5 +101,4 @@ def read(frame: list[Record], boot: list[Record], target: Target) -> Survey:
         warnings=tuple(warnings),
         rejected=rejected,
         boot_log=records.kernel_log(boot),
-        failure=records.failure(frame, target),
     )

@@ -6,32 +6,30 @@ would make its timing depend on the host's.
 
 import contextlib
 import hashlib
-import shutil
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 
-from lab import cache, process
+from lab import cache
 from lab.backends.job import block, link_check, records, survey
-from lab.backends.job.ops import op
 from lab.backends.job.trials import TrialReader
-from lab.backends.virtual import channel, initramfs, machine
-from lab.backends.virtual.guest import Guest, GuestLost, NoSharedMemory, Watch, launch
-from lab.evidence.block import Block, Failure, LinkCheck, Survey
+from lab.backends.virtual import initramfs, machine, recordings
+from lab.backends.virtual.guest import GuestLost, Watch
+from lab.backends.virtual.snapshots import Boot
+from lab.evidence.block import Block, LinkCheck, Survey
 from lab.evidence.trial import Trial
 from lab.plan.plan import Plan
 from lab.targets import Target
 
-_DISK, _BOOT_FRAME = "snapshot.qcow2", "boot.frame"  # neither exists for a kernel that needs the serial port
+_NextFrame = Callable[[], list[records.Record]]
 
 
 class VirtualBackend:
     name = "virtual"
     clock = "virtual"
 
-    def __init__(self, watch: Watch) -> None:
-        self._watch = watch
-        self._failed_boots: dict[str, Failure] = {}
+    def __init__(self, watch: Watch, *, use_cache: bool) -> None:
+        self._watch, self._use_cache = watch, use_cache
+        self._boots: dict[str, Boot] = {}
         self.versions = {
             "qemu": machine.qemu_version(),
             "agent": hashlib.sha256(initramfs.agent()).hexdigest(),
@@ -39,8 +37,9 @@ class VirtualBackend:
 
     def survey(self, target: Target) -> Survey:
         try:
-            with self._running(target, block.prologue(target) + survey.job(target)) as (guest, boot):
-                return survey.read(records.parse(guest.next_frame()), records.parse(boot), target)
+            with self._answers(target, block.prologue(target) + survey.job(target)) as (next_frame, _):
+                boot = next_frame()
+                return survey.read(next_frame(), boot, target)
         except GuestLost as lost:
             return Survey(failure=lost.failure)
 
@@ -56,69 +55,39 @@ class VirtualBackend:
         links: tuple[LinkCheck, ...] = ()
         trials: list[Trial] = []
         try:
-            with self._running(target, job.compile(contents, seeds)) as (guest, _):
-                links = tuple(link_check.read(job.fabric, _next_records(guest, target)))
+            with self._answers(target, job.compile(contents, seeds)) as (next_frame, cached):
+                next_frame()  # the boot's
+                links = tuple(link_check.read(job.fabric, next_frame()))
                 for seed in seeds:
-                    trials.append(TrialReader(_next_records(guest, target), job.fabric, job.tasks).read(seed))
+                    trials.append(TrialReader(next_frame(), job.fabric, job.tasks).read(seed))
                     on_trial(trials[-1])
         except GuestLost as lost:
             return Block(seeds=seeds, links=links, trials=tuple(trials), failure=lost.failure)
-        return Block(seeds=seeds, links=links, trials=tuple(trials))
+        return Block(seeds=seeds, links=links, trials=tuple(trials), cached=cached)
 
     @contextlib.contextmanager
-    def _running(self, target: Target, job: bytes) -> Iterator[tuple[Guest, bytes]]:
-        """A freshly booted guest at work on the job, and the frame in which it reported its boot."""
-        booting = b"".join([*block.load_modules(target, block.BASE_MODULES), op("booted")])
-        root = initramfs.build(op("channel", memory=channel.MEMORY_BYTES) + booting + op("await-job"))
-        snapshot = self._snapshot(target, root)
-        if (snapshot / _DISK).exists():
-            # QEMU writes to the image that it restores from, so each guest gets a copy.
-            with (
-                channel.memory_copy(snapshot / _DISK) as disk,
-                launch(target, root, self._watch, disk=disk) as guest,
-            ):
-                guest.restore(job)
-                yield guest, (snapshot / _BOOT_FRAME).read_bytes()
-        else:
-            with launch(
-                target, initramfs.build(op("channel") + booting + job), self._watch, disk=None
-            ) as guest:
-                guest.boot()
-                yield guest, guest.next_frame()
+    def _answers(self, target: Target, job: bytes) -> Iterator[tuple[_NextFrame, bool]]:
+        """The guest's frames, and whether they are a recording. Only a job that ended well is recorded."""
+        boot = Boot(target, self._watch)
+        boot = self._boots.setdefault(boot.key, boot)
+        key = cache.key(boot.key, job)
+        if self._use_cache and (frames := recordings.load(key)):
+            yield (lambda: records.parse(frames.pop(0))), True
+            return
+        received: list[bytes] = []
+        with boot.running(job) as (guest, boot_frame):
 
-    def _snapshot(self, target: Target, root: bytes) -> Path:
-        key = cache.key(
-            self.versions["qemu"], *machine.ARGUMENTS, machine.cmdline(target), target.sha256, root
-        )
+            def next_frame() -> list[records.Record]:
+                received.append(guest.next_frame() if received else boot_frame)
+                frame = records.parse(received[-1])
+                if failure := records.failure(frame, target):
+                    raise GuestLost(failure)
+                return frame
 
-        def boot(folder: Path) -> None:
-            if key in self._failed_boots:  # it would only fail again, and a hang takes a while to see
-                raise GuestLost(self._failed_boots[key])
-            process.run(["qemu-img", "create", "-f", "qcow2", folder / _DISK, "1M"], timeout_s=60)
-            try:
-                with (
-                    channel.memory_copy(folder / _DISK) as disk,
-                    launch(target, root, self._watch, disk=disk) as guest,
-                ):
-                    guest.boot()
-                    (folder / _BOOT_FRAME).write_bytes(guest.next_frame())
-                    guest.save()
-                    shutil.copyfile(disk.path, folder / _DISK)
-            except NoSharedMemory:
-                (folder / _DISK).unlink()
-            except GuestLost as lost:
-                self._failed_boots[key] = lost.failure
-                raise
-
-        return cache.entry("snapshots", key, boot)
+            yield next_frame, False
+        if self._use_cache:
+            recordings.store(key, received)
 
 
-def _next_records(guest: Guest, target: Target) -> list[records.Record]:
-    frame = records.parse(guest.next_frame())
-    if failure := records.failure(frame, target):
-        raise GuestLost(failure)
-    return frame
-
-
-def create(*, stop: threading.Event, watchdog_s: float) -> VirtualBackend:
-    return VirtualBackend(Watch(stop=stop, watchdog_s=watchdog_s))
+def create(*, stop: threading.Event, watchdog_s: float, use_cache: bool) -> VirtualBackend:
+    return VirtualBackend(Watch(stop=stop, watchdog_s=watchdog_s), use_cache=use_cache)

@@ -1,0 +1,34 @@
+"""Which counters and socket fields tell two sets of trials apart, for a difference that has no name yet."""
+
+from collections.abc import Sequence
+from statistics import median
+
+from lab import units
+from lab.evidence.features import features
+from lab.evidence.trial import Trial
+
+_SHOWN = 8
+_SMALLEST_MOVE = 0.01  # the difference of two medians over their sum
+
+
+def _middle(values: list[float]) -> tuple[float, float]:
+    """The range of the middle half, so that one odd trial neither makes nor hides a contrast."""
+    ordered, quarter = sorted(values), len(values) // 4
+    return ordered[quarter], ordered[-1 - quarter]
+
+
+def contrasts(before: Sequence[Trial], after: Sequence[Trial]) -> list[str]:
+    """Those that moved most come first, as "name: before -> after"."""
+    if not before or not after:
+        return []
+    sides = [[features(trial) for trial in trials] for trials in (before, after)]
+    moves = []
+    for name in dict.fromkeys(name for side in sides for trial in side for name in trial):
+        old, new = ([trial.get(name, 0) for trial in side] for side in sides)
+        if _middle(old)[1] < _middle(new)[0] or _middle(new)[1] < _middle(old)[0]:
+            was, now = median(old), median(new)
+            moves.append(
+                (abs(now - was) / (now + was), f"{name}: {units.show(was, '')} -> {units.show(now, '')}")
+            )
+    moves.sort(key=lambda move: -round(move[0], 1))  # near ties keep the order of `features`
+    return [line for size, line in moves if size >= _SMALLEST_MOVE][:_SHOWN]

@@ -1,0 +1,42 @@
+"""How two targets differ in their sysctls and kernel configuration. Only what both kernels know counts."""
+
+import re
+from collections.abc import Mapping
+
+# The kernel derives these from the memory that it leaves free, so any two builds differ a little.
+_SIZED_BY_MEMORY = ("tcp_mem", "udp_mem", "inet_peer_threshold")
+_SAME_SIZE = 0.1
+_OPTION = re.compile(r"^(?:(CONFIG_\w+)=(.*)|# (CONFIG_\w+) is not set)$", re.MULTILINE)
+_NEAR_TCP = re.compile(
+    r"TCP|INET|NET_SCH|_HZ|PREEMPT|HIGH_RES|SYN_COOKIES|SKB|INIT_ON|HARDENED|KASAN|LOCKDEP"
+)
+
+
+def _alike(key: str, old: str, new: str) -> bool:
+    if old == new or not key.endswith(_SIZED_BY_MEMORY):
+        return old == new
+    return all(
+        abs(int(a) - int(b)) <= _SAME_SIZE * int(a) for a, b in zip(old.split(), new.split(), strict=True)
+    )
+
+
+def in_sysctls(old: Mapping[str, str], new: Mapping[str, str], origins: Mapping[str, str]) -> list[str]:
+    """`origins` has the file and line of each setting that was written down. Those come first."""
+    changed = [key for key in old if key in new and not _alike(key, old[key], new[key])]
+    return [
+        f"{key}: {old[key]} -> {new[key]}" + (f" ({origins[key]})" if key in origins else "")
+        for key in sorted(changed, key=lambda key: key not in origins)
+    ]
+
+
+def in_config(old_text: str, new_text: str) -> list[str]:
+    """Options that bear on TCP's speed come first."""
+    old, new = (
+        {name or unset: value or "n" for name, value, unset in _OPTION.findall(text)}
+        for text in (old_text, new_text)
+    )
+    changed = [name for name in old if new.get(name, old[name]) != old[name]]
+    return [
+        f"{name}: {old[name]} -> {new[name]}"
+        for name in sorted(changed, key=lambda n: not _NEAR_TCP.search(n))
+    ]

@@ -108,7 +108,7 @@ def _question(request: Request, paths: list[Path] | None, keyword: str) -> str:
     from importlib import metadata
 
     from lab import cache
-    from lab.cli.driver import built_in_scenarios
+    from lab.plugin.selection import built_in_scenarios
 
     places = [Path(str(path).partition("::")[0]) for path in paths or [built_in_scenarios()]]
     files = [

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import Drops, Dumbbell, Latency, Loss, Requests, Sysctl
+from lab import ChangeLink, Drops, Dumbbell, Latency, Loss, Requests, Sysctl
 
 pytestmark = pytest.mark.full
 
@@ -10,7 +10,7 @@ LOSSES = {  # the segments in the response, and those that are lost
     "early": (60, (2,)),
     "middle": (60, (15, 17, 19)),
     "tail": (10, (8, 9, 10)),
-    "resent_too": (10, (3, 11)),  # the eleventh is the third again
+    "resent_too": (10, (3, 5, 11)),  # the eleventh is the third again
 }
 
 
@@ -24,6 +24,8 @@ def test_recovery(lab, where, sack):
     lab.check(
         net,
         Requests(client="client", server="server", response=segments * 1448),
+        # RACK ignores a resent segment that beats the least round trip, so the handshake's is kept the least.
+        ChangeLink(net.bottleneck, delay="16ms", at="40ms"),
         *([] if sack else [Sysctl({"net.ipv4.tcp_sack": 0})]),
         given=Drops(net.bottleneck, at_least=len(lost)),
         keeps=Latency(tolerance="10%"),

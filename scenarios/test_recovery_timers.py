@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import CompletionTime, Drops, Dumbbell, Loss, Requests
+from lab import ChangeLink, CompletionTime, Drops, Dumbbell, Loss, Requests
 
 pytestmark = pytest.mark.full
 
@@ -19,7 +19,9 @@ def test_lossy_requests(lab, lost):
     lab.check(
         net,
         Requests(client="client", server="server", response=SEGMENTS * 1448, count=2 * ROUNDS, think="1ms"),
+        # RACK ignores a resent segment that beats the least round trip, so the handshake's is kept the least.
+        ChangeLink(net.bottleneck, delay="600us", at="3ms"),
         given=Drops(net.bottleneck, at_least=ROUNDS),
-        keeps=CompletionTime(tolerance="20%"),
+        keeps=CompletionTime(tolerance="10%"),
         sample_every="50ms",
     )

@@ -28,11 +28,13 @@ def measure(stock):
     backend = backends.create("virtual", stop=threading.Event(), watchdog_s=60)
     resolve = functools.cache(targets.resolve)
 
-    def run(topology, *steps, kernel=stock, cmdline=(), seeds=(1,), folder=Path(), **options):
+    def run(
+        topology, *steps, kernel=stock, cmdline=(), sysctl_files=(), seeds=(1,), folder=Path(), **options
+    ):
         lab = Lab(folder)
         lab.check(topology, *steps, given=Finishes(), keeps=Goodput(), **options)
         (plan,), _, contents = declared(lab)
-        target = dataclasses.replace(resolve(kernel), cmdline=cmdline)
+        target = dataclasses.replace(resolve(kernel, sysctl_files=tuple(sysctl_files)), cmdline=cmdline)
         return backend.run(plan, contents, target, seeds, lambda _: None)
 
     return run

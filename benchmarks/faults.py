@@ -2,24 +2,23 @@
 
 Every line of the output is one `tcplab gate --suite full` against fault:none.
 
-    python benchmarks/faults.py                    every fault
-    python benchmarks/faults.py rack-timer -k loss   some faults, on some scenarios
-    python benchmarks/faults.py --harmless         six harmlessly different builds
-    python benchmarks/faults.py --cost             3% more instructions a request, at a tolerance of 1%
+    python -m benchmarks.faults                    every fault
+    python -m benchmarks.faults rack-timer -k loss some faults, on some scenarios
+    python -m benchmarks.faults --harmless         six harmlessly different builds
+    python -m benchmarks.faults --cost             3% more instructions a request, at a tolerance of 1%
 """
 
 import argparse
 import difflib
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
+from benchmarks.command import tcplab
 from lab.judge.verdicts import RunVerdict, ScenarioVerdict
 from lab.kernel.patches import fault_names
 from lab.kernel.source import open_source
@@ -66,18 +65,10 @@ def say(line: str) -> None:
     print(line, file=sys.stderr)
 
 
-def tcplab(*arguments: str | Path) -> str:
-    command = [Path(sys.executable).with_name("tcplab"), *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if not done.stdout:
-        sys.exit(f"tcplab {arguments[0]} exited with {done.returncode}:\n{done.stderr}")
-    return done.stdout
-
-
 def build(padding: Padding, folder: Path) -> str:
     patch = folder / "padding.patch"
     patch.write_text(padding.patch(open_source(None, say).tree))
-    return tcplab("kernel", "build", "--patch", patch).splitlines()[-1]
+    return str(tcplab("kernel", "build", "--patch", patch).document["target"])
 
 
 def effect(scenario: ScenarioVerdict) -> str:
@@ -89,11 +80,11 @@ def effect(scenario: ScenarioVerdict) -> str:
 def gate(name: str, candidate: str, words: dict[str, str], *options: str | Path) -> RunVerdict:
     """Prints the verdict, as `words` name it, and under it each scenario that did not pass."""
     tcplab("kernel", "build")  # so that the time is the gate's alone
-    started = time.monotonic()
     sides = ("--baseline", BASELINE, "--candidate", candidate)
-    run = msgspec.json.decode(tcplab("gate", *sides, "--suite", "full", "--json", *options), type=RunVerdict)
+    answer = tcplab("gate", *sides, "--suite", "full", *options)
+    run = msgspec.convert(answer.document, RunVerdict)
     outcome = words.get(run.verdict, run.verdict)
-    print(f"{name:<20}{outcome:<14}{len(run.scenarios):>3} scenarios{time.monotonic() - started:>6.0f} s")
+    print(f"{name:<20}{outcome:<14}{len(run.scenarios):>3} scenarios{answer.seconds:>6.0f} s")
     for scenario in run.scenarios:
         if scenario.verdict != "pass":
             print(f"    {scenario.verdict:<14}{scenario.id}: {effect(scenario)} ({scenario.trials} trials)")
@@ -104,7 +95,7 @@ def gate(name: str, candidate: str, words: dict[str, str], *options: str | Path)
 def faults(names: list[str], options: list[str]) -> bool:
     caught = 0
     for name in names:
-        kernel = tcplab("kernel", "build", "--fault", name).splitlines()[-1]
+        kernel = tcplab("kernel", "build", "--fault", name).document["target"]
         run = gate(name, kernel, {"regression": "caught", "pass": "MISSED"}, *options)
         caught += run.verdict == "regression"
     print(f"caught {caught} of {len(names)} faults")
@@ -112,7 +103,7 @@ def faults(names: list[str], options: list[str]) -> bool:
 
 
 def harmless(names: list[str], options: list[str], folder: Path) -> bool:
-    verdicts = []
+    verdicts: list[str] = []
     for name in names:
         # Other seeds too, as two kernels that really differ would not draw the same random numbers.
         seed = ("--candidate-seed", str(1000 + list(HARMLESS).index(name)))
@@ -125,8 +116,8 @@ def harmless(names: list[str], options: list[str], folder: Path) -> bool:
 
 def cost(options: list[str], folder: Path) -> bool:
     options = [*options, "-k", COST_KEYWORD]
-    alone = tcplab("run", "--target", BASELINE, "--suite", "full", "--json", *options)
-    values = msgspec.json.decode(alone, type=RunVerdict).scenarios[0].metrics[0].candidate
+    alone = tcplab("run", "--target", BASELINE, "--suite", "full", *options)
+    values = msgspec.convert(alone.document, RunVerdict).scenarios[0].metrics[0].candidate
     instructions = statistics.median(value for value in values if value)
     added = round(COST_RISE * instructions / SENDS_IN_A_REQUEST)
     print(f"a request costs {instructions:,.0f} instructions; adding {added} to each send")

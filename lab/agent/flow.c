@@ -35,7 +35,7 @@ struct flow {
 	struct end end;
 	struct flow *next;
 	struct {
-		int64_t began, connected, sending, ended, rounds_done, error, port, received;
+		int64_t began, connected, ended, rounds_done, error, port, received;
 	} outcome;
 	int64_t *latencies;
 };
@@ -243,7 +243,6 @@ static int converse(struct flow *flow)
 	flow->outcome.port = ntohs(local.sin6_port);
 	if (send_at)
 		sleep_until(trial_epoch() + send_at);
-	flow->outcome.sending = now();
 
 	for (int64_t round = 0; round < end->rounds; round++) {
 		if (round)

@@ -39,6 +39,9 @@ void nodes_open(void)
 	if (fd >= 0)
 		renumber(NULL, fd, FIRST_NODE_FD + ROOT_NODE);
 	current = ROOT_NODE;
+	/* Taken for good, or an event in mid-trial would close the sockets that got these numbers. */
+	renumber(NULL, MUST(NULL, open, "/dev/null", O_RDONLY), MAP_FD);
+	renumber(NULL, MUST(NULL, open, "/dev/null", O_RDONLY), FILTER_FD);
 }
 
 void node_create(const struct op *op)
@@ -165,8 +168,11 @@ void node_sysctl(const struct op *op)
 	}
 	if (error && op_number(op, "optional"))
 		return;
-	if (error == ENOENT || error == EACCES)
+	if (error == ENOENT || error == EACCES) {
 		error = write_sysctl(op, ROOT_NODE);
+		if (!error && op_number(op, "local"))
+			fail(op, "machine-wide");
+	}
 	errno = error;
 	if (error)
 		fail(op, "sysctl");

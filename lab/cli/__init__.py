@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from lab.cli import bisect, doctor, history, kernel, measure, stats
+from lab.cli import bisect, doctor, history, kernel, measure, options, stats
 from lab.errors import LabError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -41,15 +41,21 @@ app.add_typer(kernel.app, name="kernel")
 app.add_typer(stats.app, name="stats")
 
 
+def _fail(error: LabError) -> None:
+    typer.echo(f"tcplab: error: {error}", err=True)
+    if "--json" in sys.argv:
+        options.print_json({"format": 1, "verdict": "error", "error": str(error), "scenarios": []})
+    sys.exit(error.exit_code)
+
+
 def main() -> None:
     # A CI system cancels with SIGTERM. Ending as for Ctrl-C stops the guests and writes the JUnit report.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, signal.default_int_handler)
     try:
         app(prog_name="tcplab")
     except LabError as error:
-        typer.echo(f"tcplab: error: {error}", err=True)
-        sys.exit(error.exit_code)
+        _fail(error)
     except Exception:  # Python's own exit code for this, 1, would read as a regression
         traceback.print_exc()
-        typer.echo("tcplab: error: this is a bug in tcplab, and says nothing about the kernels", err=True)
-        sys.exit(LabError.exit_code)
+        _fail(LabError("this is a bug in tcplab, and says nothing about the kernels"))

@@ -68,7 +68,10 @@ def drive(
         _arguments(paths or [built_in_scenarios()], keyword, junit) + ["--collect-only"] * collect_only
     )
     with mock.patch.dict(os.environ, _ISOLATION), contextlib.redirect_stdout(chatter):
-        status = pytest.main(arguments, plugins=[_Registrar(session)])
+        try:
+            status = pytest.main(arguments, plugins=[_Registrar(session)])
+        except SystemExit as leaving:  # its code, such as 0, must not become the gate's
+            raise InputError(f"a conftest.py or scenario file called sys.exit({leaving.code!r})") from None
     if session.exit_code == INTERRUPTED:
         raise KeyboardInterrupt
     if session.error:

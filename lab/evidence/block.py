@@ -27,6 +27,7 @@ class LinkCheck(Struct, kw_only=True):
 class Block(Struct, kw_only=True):
     seeds: tuple[int, ...]
     links: tuple[LinkCheck, ...] = ()
+    kernel_log: tuple[str, ...] = ()  # before the first trial, where a once-only warning lands
     trials: tuple[Trial, ...] = ()
     failure: Failure | None = None
     cached: bool = False  # an earlier run measured it

@@ -12,7 +12,7 @@ class Flow(Struct, kw_only=True, omit_defaults=True):
     workload: str
     client: str
     server: str
-    start_s: float  # when it began to send, or tried to connect if it never did
+    start_s: float  # when it began to connect; in a mesh, when it was due to send
     end_s: float
     delivered_bytes: int
     error: str | None = None  # why it did not finish: an errno's name, "deadline", or iperf3's words
@@ -92,10 +92,6 @@ class ProgramOutcome(Struct, kw_only=True):
     service: bool
     output: str
 
-    @property
-    def failed(self) -> bool:
-        return self.exit_code != 0 and not (self.service and self.exit_code is None)
-
 
 class Trial(Struct, kw_only=True):
     seed: int
@@ -125,13 +121,15 @@ class Trial(Struct, kw_only=True):
     def drops(self, role: QdiscRole) -> int:
         return sum(qdisc.drops for qdisc in self.qdiscs if qdisc.role == role)
 
-    def unfinished(self) -> str | None:
-        """Why the workloads did not all run to their end, if they did not."""
-        for program in self.programs:
-            if program.failed and program.exit_code is not None:
+    def unfinished(self, workload: str | None = None) -> str | None:
+        """Why the workloads, or the one that is named, did not run to the end."""
+        programs = [program for program in self.programs if workload in (None, program.workload)]
+        for program in programs:
+            if program.exit_code:
                 last_words = "".join(f": {line}" for line in program.output.strip().splitlines()[-1:])
                 return f"{program.workload} on {program.host} exited with {program.exit_code}{last_words}"
         for flow in self.flows:
-            if flow.error:
+            if flow.error and workload in (None, flow.workload):
                 return f"{flow.workload} from {flow.client} to {flow.server} ended with {flow.error}"
-        return "the deadline passed" if self.timed_out else None
+        running = (p for p in programs if p.exit_code is None and not p.service)
+        return next((f"{p.workload} on {p.host} was still running at the deadline" for p in running), None)

@@ -14,6 +14,7 @@ _CPU_FULL = 0.95
 @dataclass
 class Measurement:
     blocks: list[Block] = field(default_factory=list)
+    boot_log: tuple[str, ...] = ()
 
     @property
     def trials(self) -> list[Trial]:
@@ -23,6 +24,11 @@ class Measurement:
     def failure(self) -> Failure | None:
         failures = (block.failure for block in self.blocks if block.failure)
         return min(failures, key=lambda failure: failure.kind in ("lab", "skipped"), default=None)
+
+    @property
+    def kernel_log(self) -> list[str]:
+        logs = [block.kernel_log for block in self.blocks] + [trial.kernel_log for trial in self.trials]
+        return [line for log in logs for line in log]
 
     @property
     def link_faults(self) -> dict[tuple[str, str], str]:

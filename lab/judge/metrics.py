@@ -1,6 +1,7 @@
 """The verdict on one metric."""
 
 import math
+from statistics import median
 
 from msgspec.structs import replace
 
@@ -8,6 +9,7 @@ from lab import stats
 from lab.judge.measurement import Measurement
 from lab.judge.verdicts import Effect, MetricVerdict
 from lab.plan.metrics import Metric
+from lab.stats.comparison import FEWEST_TRIALS
 
 
 def _finite(value: float) -> float | None:
@@ -20,7 +22,7 @@ def _bounds(interval: tuple[float, float]) -> tuple[float | None, float | None]:
 
 def _measured(metric: Metric, side: Measurement) -> tuple[list[float], list[bool]]:
     pairs = [
-        (v, t.unfinished() is not None)
+        (v, t.unfinished(metric.of) is not None)
         for t, v in zip(side.trials, side.values(metric), strict=True)
         if v is not None
     ]
@@ -30,7 +32,7 @@ def _measured(metric: Metric, side: Measurement) -> tuple[list[float], list[bool
 def _gap(metric: Metric, side: Measurement, role: str) -> str | None:
     """A finished trial with nothing to measure. Leaving it out could hide just the bad ones."""
     values = zip(side.trials, side.values(metric), strict=True)
-    missing = sum(value is None and not trial.unfinished() for trial, value in values)
+    missing = sum(value is None and not trial.unfinished(metric.of) for trial, value in values)
     return f"{missing} of {len(side.trials)} {role} trials gave no value" if missing else None
 
 
@@ -49,6 +51,13 @@ def describe(metric: Metric, tolerance: float, side: Measurement) -> MetricVerdi
     )
 
 
+def _beats_stalls(metric: Metric, old: list[float], unfinished: list[bool], new: list[float]) -> bool:
+    """Most baseline trials gave only a bound, and every candidate trial is better than the typical one."""
+    if 2 * sum(unfinished) <= len(old) or len(new) < FEWEST_TRIALS:
+        return False
+    return min(new) >= median(old) if metric.higher_is_better else max(new) <= median(old)
+
+
 def compare(
     metric: Metric, tolerance: float, baseline: Measurement, candidate: Measurement, alpha: float
 ) -> MetricVerdict:
@@ -64,10 +73,13 @@ def compare(
     )
     verdict, reason = comparison.verdict, comparison.reason
     gap = _gap(metric, baseline, "baseline") or _gap(metric, candidate, "candidate")
-    cured = 2 * len(baseline.unfinished) > len(baseline.trials) and not candidate.unfinished
     if gap and verdict != "regression":
         verdict, reason = "inconclusive", gap
-    elif cured and verdict == "inconclusive" and len(new) >= stats.comparison.FEWEST_TRIALS:
+    elif (
+        verdict == "inconclusive"
+        and not any(new_unfinished)
+        and _beats_stalls(metric, old, old_unfinished, new)
+    ):
         verdict, reason = "pass", "the candidate finishes every trial, where the baseline mostly does not"
     return replace(
         describe(metric, tolerance, candidate),

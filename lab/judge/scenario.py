@@ -11,6 +11,8 @@ from lab.plan.metrics import Goodput
 from lab.plan.plan import Plan
 from lab.signatures import bimodal, kernel_warning
 from lab.signatures.signature import Finding, Signature
+from lab.stats.comparison import FEWEST_TRIALS
+from lab.stats.exact import rate_bounds
 
 SUITE_ALPHA = 0.01  # the chance of a false regression, over all of a gate's scenarios and looks
 _EXPLAINING_ALPHA = 0.01  # for a signature that only explains a regression, and decides nothing
@@ -63,9 +65,14 @@ class Judgement:
             self._judge_links()
             self._judge_kernel_log()
             self._judge_cpu()
+            self.verdict.unexcluded_rate = self._unexcluded_rate()
             if baseline and self.verdict.verdict == "regression":
                 self.verdict.moved = contrasts(baseline.trials, candidate.trials)
         self.wants_more = self.verdict.verdict == "inconclusive" and not self._hopeless
+
+    def _unexcluded_rate(self) -> float:
+        unseen = rate_bounds(0, len(self._candidate.trials), stats.PASS_RISK)[1]
+        return max([unseen, *(metric.unexcluded_rate or 0 for metric in self.verdict.metrics)])
 
     def _rule(self, verdict: Verdict, reason: str, *, final: bool = False) -> None:
         if verdict != "pass":
@@ -149,9 +156,14 @@ class Judgement:
             )
 
     def _judge_signatures(self) -> None:
-        catalogue = signatures.catalogue()
+        catalogue, trials = signatures.catalogue(), self._candidate.trials
         for name in self._plan.never:
             self._judge_signature(catalogue[name])
+            if 2 * sum(map(catalogue[name].can_see, trials)) < len(trials):
+                reason = f"most trials have too few socket samples to show {name}. Lower sample_every."
+                self._rule("inconclusive", reason, final=True)
+        if self._baseline and not self._plan.keeps and len(trials) < FEWEST_TRIALS:
+            self._rule("inconclusive", f"a pass needs at least {FEWEST_TRIALS} trials a side")
         if self._baseline and self.verdict.verdict == "regression":
             for name in sorted(catalogue.keys() - {*self._plan.never, kernel_warning.SIGNATURE.name}):
                 rates, finding = self._frequency(catalogue[name], self._baseline, _EXPLAINING_ALPHA)
@@ -194,10 +206,10 @@ class Judgement:
         if self.verdict.verdict == "regression" and not (tested_nothing and self._baseline):
             self.verdict.notes += reasons
         elif reasons:
-            undecided = self.verdict.verdict != "pass"
+            otherwise = self.verdict.verdict
             self.verdict.notes += self.verdict.reasons
             self.verdict.verdict, self.verdict.reasons = "inconclusive", reasons
-            if tested_nothing or not undecided:
+            if otherwise == "pass" or (tested_nothing and otherwise != "regression"):
                 excused(self.verdict, self._policy)
 
     def _judge_links(self) -> None:
@@ -216,15 +228,14 @@ class Judgement:
                 )
 
     def _judge_kernel_log(self) -> None:
-        """Most warnings are printed once in a boot, so how often they show says nothing."""
-        known = (
-            {c for trial in self._baseline.trials for c in kernel_warning.complaints(trial)}
-            if self._baseline
-            else set()
-        )
-        fresh = [trial for trial in self._candidate.trials if kernel_warning.complaints(trial) - known]
-        if finding := kernel_warning.SIGNATURE.search(fresh)[1]:
-            finding.evidence["trials"] = len(self._candidate.trials)
+        """With no baseline, a warning at boot could as well be the emulator's doing."""
+        log, known = self._candidate.kernel_log, []
+        if self._baseline:
+            log, known = (
+                [*self._candidate.boot_log, *log],
+                [*self._baseline.boot_log, *self._baseline.kernel_log],
+            )
+        if finding := kernel_warning.search(log, known):
             self._fails(finding)
 
     def _judge_cpu(self) -> None:

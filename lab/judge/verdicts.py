@@ -56,6 +56,7 @@ class ScenarioVerdict(Struct, kw_only=True):
     moved: list[str] = []  # in a regression, the evidence that moved most from baseline to candidate
     rerun: str = ""  # the command that runs just this scenario again
     trials: int = 0  # on the candidate
+    unexcluded_rate: float | None = None  # of slow trials or signatures, which a pass leaves open
     waived: bool = False
     console: list[str] = []  # the last lines of a guest that was lost
 

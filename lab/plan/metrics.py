@@ -19,9 +19,11 @@ class Metric(Part, frozen=True, kw_only=True):
     kind: ClassVar[str]
     default_unit: ClassVar[str]
     more_is_better: ClassVar[bool] = False
+    whole_trial: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         self.require(units.fraction(self.tolerance) > 0, "tolerance must be above 0%")
+        self.require(not (self.whole_trial and self.of), "it counts the whole trial, and takes no of=...")
         self.require(not self.higher_is_better or units.fraction(self.tolerance) < 1, "nothing could fail")
 
     @property
@@ -115,6 +117,7 @@ class Retransmits(Metric, frozen=True, kw_only=True):
 
     kind = "retransmits"
     default_unit = "segments"
+    whole_trial = True
 
     def measure(self, trial: Trial) -> float:
         return trial.counter("TcpRetransSegs")
@@ -125,6 +128,7 @@ class ResentPerLost(Metric, frozen=True, kw_only=True):
 
     kind = "resent for each byte lost"
     default_unit = "x"
+    whole_trial = True
 
     def measure(self, trial: Trial) -> float | None:
         last = [trace[-1] for trace in trial.traces()]
@@ -150,6 +154,7 @@ class Instructions(Metric, frozen=True, kw_only=True):
     per: Literal["byte", "request", "connection"] = "byte"
 
     default_unit = "instructions"
+    whole_trial = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -106,9 +106,9 @@ def _link(ends: LinkEnds, info: dict[str, Any]) -> Link:
     if "bw" in options:
         options["rate"] = f"{options.pop('bw')}Mbit"
     if "max_queue_size" in options:
-        packets = options.pop("max_queue_size")
-        if "rate" in options:
-            options["queue"] = packets * (options.get("mtu", 1500) + ETHERNET_HEADER_BYTES)
+        options["queue"] = options.pop("max_queue_size") * (options.get("mtu", 1500) + ETHERNET_HEADER_BYTES)
+    if isinstance(options.get("delay"), int | float):
+        options["delay"] = f"{options['delay']}us"  # as tc takes it
     if (loss := options.pop("loss", None)) and loss != "0%":
         share = loss if isinstance(loss, str) else f"{loss}%"
         options["loss"] = loss if isinstance(loss, Loss) else Loss(share)
@@ -122,6 +122,8 @@ def _link(ends: LinkEnds, info: dict[str, Any]) -> Link:
 def from_topo(topo: Topo, *, ipv6: bool = False) -> Network:
     if not isinstance(topo, Topo):
         raise InputError(f"{topo!r} is not a topology. Pass an instance of a mininet.topo.Topo class.")
+    if limited := [node for node in topo.nodes() if topo.nodeInfo(node).get("cpu") not in (None, -1)]:
+        raise InputError(f"{limited[0]} has a cpu limit, which the lab cannot give: all hosts share one CPU")
     links = []
     for a, b, info in topo.links(sort=True, withInfo=True):
         try:

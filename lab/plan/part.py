@@ -14,4 +14,5 @@ class Part(Struct, frozen=True, tag=True, forbid_unknown_fields=True):
 
     def require_within(self, field: str, value: float, low: float, high: float, unit: str = "") -> None:
         written = getattr(self, field)
+        self.require(isinstance(value, int | float), f"{field}={written!r} must be a number")
         self.require(low <= value <= high, f"{field}={written!r} must be {low:,.12g} to {high:,.12g}{unit}")

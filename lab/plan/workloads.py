@@ -163,7 +163,11 @@ class MeshConnect(Workload, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         self._require_sizes("size")
         self.require_within("backlog", self.backlog, 0, 2**20)
-        units.seconds(self.jitter), units.seconds(self.settle)
+        self.require(self.sends_at_s > 0, "jitter and settle cannot both be 0")
+
+    @property
+    def sends_at_s(self) -> float:
+        return sum(map(units.seconds, (self.at, self.jitter, self.settle)))
 
     def hosts(self, network: Network) -> tuple[str, ...]:
         self.require(2 <= len(network.hosts) <= 64, "it needs a topology of 2 to 64 hosts")
@@ -188,6 +192,7 @@ class Program(Workload, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         self.require(self.command and not isinstance(self.command, str), "command is a list of arguments")
         self.require(self.port is None or self.service, "port is for a service")
+        self.require(not self.service or not units.seconds(self.at), "a service starts before the timeline")
         self.require(all(path.startswith("/") for path in self.files), "paths in files must be absolute")
 
     def hosts(self, network: Network) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """The pytest plugin. pytest loads it in every project, so it stays idle and light until it is asked."""
 
+from collections.abc import Generator
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,16 @@ from lab.runner.request import DEFAULT_RESULTS, DEFAULT_SEED, DEFAULT_WATCHDOG_S
 SESSION = "tcplab-session"
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Generator[None, None, None]:
+    """Other projects have a --seed or a --target of their own, so the options exist only when called for."""
+    yield
+    unknown = {argument.partition("=")[0] for argument in parser.parse_known_and_unknown_args(args)[1]}
+    if unknown & {"--baseline", "--candidate", "--target", "--reproduce"}:
+        _add_options(parser)
+
+
+def _add_options(parser: pytest.Parser) -> None:
     add = parser.getgroup("tcplab", "tcplab: scenarios against kernels").addoption
     add("--baseline", metavar="TARGET", help="the kernel to compare with")
     add("--candidate", metavar="TARGET", help="the kernel to judge")
@@ -33,6 +43,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def _request(config: pytest.Config) -> Request | None:
     option = config.option
+    if not hasattr(option, "candidate_sysctl"):
+        return None
     gating = option.baseline is not None or option.candidate is not None
     running = option.target is not None and option.reproduce is None
     if gating and (option.target is not None or option.reproduce is not None):
@@ -43,8 +55,6 @@ def _request(config: pytest.Config) -> Request | None:
         raise InputError(
             "--sysctl goes with --target. A gate takes --baseline-sysctl and --candidate-sysctl."
         )
-    if not gating and not running and option.reproduce is None:
-        return None
     if getattr(option, "dist", "no") != "no":
         raise InputError("scenarios cannot be spread by pytest-xdist. --jobs runs guests side by side.")
     return Request(
@@ -83,7 +93,9 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture
 def lab(request: pytest.FixtureRequest) -> Lab:
     """Declares what a scenario runs and checks."""
-    if not request.config.pluginmanager.has_plugin(SESSION):
+    session = request.config.pluginmanager.get_plugin(SESSION)
+    if session is None:
         usage = "scenarios need --baseline and --candidate, or --target, or --reproduce"
         pytest.exit(usage, InputError.exit_code)
-    return Lab(request.path.parent)
+    declarations: Lab = session.lab_for(request.node)
+    return declarations

@@ -46,11 +46,18 @@ class LabSession:
         self._held: dict[pytest.Item, _Held] = {}
         self._contents: dict[str, bytes] = {}
         self._unplanned: list[ScenarioVerdict] = []
+        self._skipped_files: list[pytest.CollectReport] = []
         self.cases: dict[str, str] = {}
         self.verdict: RunVerdict | None = None
         self.reproductions: list[ReproductionVerdict] = []
         self.error: LabError | None = None
         self.exit_code = LabError.exit_code
+
+    def lab_for(self, item: pytest.Item) -> Lab:
+        if item not in self._held:
+            raise InputError("take `lab` as an argument: what getfixturevalue() declares would never run")
+        self._held[item].lab = lab = Lab(item.path.parent)
+        return lab
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         if selection.is_scenario(item):  # -k takes a scenario's id, and sack-off as well as sack_off
@@ -62,6 +69,7 @@ class LabSession:
             self.error = InputError(f"cannot load {report.nodeid or 'the scenarios'}:\n{report.longreprtext}")
         elif report.skipped:  # a whole file, as by importorskip
             self._unplanned.append(self._skipped(report.nodeid, "", report))
+            self._skipped_files.append(report)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
@@ -86,10 +94,8 @@ class LabSession:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        if held := self._held.get(item):
-            held.lab = held.lab or getattr(item, "funcargs", {}).get("lab")
-            if call.excinfo and isinstance(error := call.excinfo.value, LabError):
-                self.error = self.error or type(error)(f"{selection.scenario_id(item)}: {error}")
+        if call.excinfo and isinstance(error := call.excinfo.value, LabError):
+            self.error = self.error or type(error)(f"{selection.scenario_id(item)}: {error}")
         return (yield)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -146,6 +152,7 @@ class LabSession:
         finally:
             for held in self._held.values():
                 self._report(held)
+            self._report_skipped_files(session.config)
         return outcome
 
     def _run(self, config: pytest.Config) -> None:
@@ -219,6 +226,15 @@ class LabSession:
             )
             item.ihook.pytest_runtest_logreport(report=report)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+
+    def _report_skipped_files(self, config: pytest.Config) -> None:
+        waived = {each.id for each in self.verdict.scenarios if each.waived} if self.verdict else set()
+        for file in self._skipped_files:
+            if file.nodeid not in waived:
+                failure = pytest.TestReport(
+                    file.nodeid, (file.nodeid, None, ""), {}, "failed", "skipped", "call"
+                )
+                config.hook.pytest_runtest_logreport(report=failure)
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if exitstatus == pytest.ExitCode.USAGE_ERROR:

@@ -81,13 +81,12 @@ def _metric(metric: MetricVerdict) -> Text:
     return text(line + (" (CPU-bound)" if metric.cpu_bound else ""))
 
 
-def _resolution(metrics: list[MetricVerdict]) -> Iterator[Text]:
+def _resolution(verdict: ScenarioVerdict) -> Iterator[Text]:
     """What a pass does not say."""
-    shifts = [metric.detectable for metric in metrics if metric.detectable is not None]
-    rates = [metric.unexcluded_rate for metric in metrics if metric.unexcluded_rate is not None]
-    if shifts and rates:
-        seen = f"could see a shift of {max(*shifts, 1e-4):.2%}"
-        yield text(f"{seen}; slow trials rarer than {max(rates):.0%} are not excluded", "dim")
+    shifts = [metric.detectable for metric in verdict.metrics if metric.detectable is not None]
+    seen = f"could see a shift of {max(*shifts, 1e-4):.2%}; " if shifts else ""
+    if verdict.unexcluded_rate is not None:
+        yield text(f"{seen}a fault in under {verdict.unexcluded_rate:.0%} of trials is not excluded", "dim")
 
 
 def _finding(finding: Finding) -> Iterator[RenderableType]:
@@ -135,7 +134,7 @@ def _details(verdict: ScenarioVerdict) -> Iterator[RenderableType]:
     said = tuple(finding.summary for finding in verdict.findings)
     yield from (text(reason) for reason in verdict.reasons if not reason.endswith(said))
     if verdict.verdict == "pass":
-        yield from _resolution(verdict.metrics)
+        yield from _resolution(verdict)
     if not verdict.findings:
         yield from _listing("no known signature; what moved most:", verdict.moved)
     yield from (text(f"note: {note}", "dim") for note in verdict.notes)

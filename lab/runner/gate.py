@@ -40,7 +40,9 @@ def _rounds(run: Run, scenario: Scenario, checks: int, policy: Policy) -> _Round
     manifest, plan = run.folder.manifest, scenario.arms[0].plan
     candidate_seed = manifest.seed if manifest.candidate_seed is None else manifest.candidate_seed
     seeds = {"baseline": manifest.seed, "candidate": candidate_seed}
-    sides = {arm.name: Measurement() for arm in scenario.arms}
+    sides = {
+        arm.name: Measurement(boot_log=manifest.targets[arm.target].survey.boot_log) for arm in scenario.arms
+    }
     for arm in scenario.arms:
         if failure := run.boot_failure(arm):
             sides[arm.name].blocks.append(Block(seeds=(), failure=failure))

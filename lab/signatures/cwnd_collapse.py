@@ -64,4 +64,5 @@ SIGNATURE = Signature(
     "window gently, by one segment or as for ECN. Until then, make failures rarer: a deeper "
     "transmit queue, or a larger MTU.",
     detect=detect,
+    samples_needed=4 * _FEWEST_COLLAPSES,
 )

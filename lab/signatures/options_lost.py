@@ -74,4 +74,5 @@ SIGNATURE = Signature(
     advice="A SYN cookie can carry SACK and window scaling only in a timestamp. Raise the listen backlog "
     "and net.core.somaxconn so that no cookie is needed, or set net.ipv4.tcp_timestamps = 1.",
     detect=detect,
+    samples_needed=1,
 )

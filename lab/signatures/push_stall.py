@@ -79,4 +79,5 @@ SIGNATURE = Signature(
     'commit ae62ca7b0321 ("tcp: fix MSG_SENDPAGE_NOTLAST logic"); until then pass splice() the exact '
     "length in the pipe, or use send(). Otherwise look for a stray MSG_MORE or SPLICE_F_MORE.",
     detect=detect,
+    samples_needed=1,
 )

@@ -68,4 +68,5 @@ SIGNATURE = Signature(
     'use a kernel with commit b617158dc096 ("tcp: be more careful in tcp_fragment()"). Until then, '
     "raise SO_SNDBUF and the first value of net.ipv4.tcp_wmem to 128 KiB or more.",
     detect=detect,
+    samples_needed=1,
 )

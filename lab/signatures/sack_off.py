@@ -38,4 +38,5 @@ SIGNATURE = Signature(
     advice="Set net.ipv4.tcp_sack = 1 on both ends. Where a peer cannot, cap the sender's window "
     "below the bottleneck's queue, so that nothing is lost.",
     detect=detect,
+    samples_needed=1,
 )

@@ -26,6 +26,14 @@ class Signature:
     name: str
     advice: str
     detect: Callable[[Trial], Sighting | None]
+    samples_needed: int = 0  # of one socket. With fewer, a trial says nothing either way
+
+    def can_see(self, trial: Trial) -> bool:
+        return max(map(len, trial.traces()), default=0) >= self.samples_needed
+
+    def finding(self, sighting: Sighting, **context: object) -> Finding:
+        evidence = context | sighting.evidence
+        return Finding(signature=self.name, summary=sighting.summary, evidence=evidence, advice=self.advice)
 
     def search(self, trials: Sequence[Trial]) -> tuple[int, Finding | None]:
         """In how many trials it shows, and a finding with the numbers of the first."""
@@ -33,7 +41,4 @@ class Signature:
         if not hits:
             return 0, None
         seed, first = hits[0]
-        evidence = {"trials_hit": len(hits), "trials": len(trials), "seed": seed, **first.evidence}
-        return len(hits), Finding(
-            signature=self.name, summary=first.summary, evidence=evidence, advice=self.advice
-        )
+        return len(hits), self.finding(first, trials_hit=len(hits), trials=len(trials), seed=seed)

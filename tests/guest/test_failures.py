@@ -92,7 +92,7 @@ def test_a_missing_module_fails_a_candidate_and_leaves_a_baseline_undecided(here
 )
 def test_a_value_that_the_kernel_rejects_is_bad_input(here, stock, small, line):
     outcome = gate(here, stock, stock, small, "--candidate-sysctl", here.write("bad.conf", f"# ok\n{line}\n"))
-    assert (outcome.code, outcome.out, "bad.conf:2" in outcome.err) == (2, "", True), outcome
+    assert (outcome.code, "bad.conf:2" in outcome.json["error"]) == (2, True), outcome
 
 
 def test_scenarios_that_test_nothing_cannot_pass(here, stock):

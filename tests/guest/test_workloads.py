@@ -4,9 +4,11 @@ import runpy
 import pytest
 
 from lab import (
+    Blackout,
     Bottleneck,
     Bulk,
     Chain,
+    CompletionTime,
     DatagramLoss,
     Goodput,
     Iperf3,
@@ -16,6 +18,7 @@ from lab import (
     Program,
     Requests,
     Socket,
+    Sysctl,
 )
 from lab.errors import InputError
 from lab.plugin.selection import built_in_scenarios
@@ -31,7 +34,7 @@ def test_iperf3_in_parallel_and_reverse(trial):
     assert result.flows[0].client == "client"
     senders = {s.name for s in result.sockets if s.host == "server" and (s.acked_bytes or 0) > 1e5}
     assert len(senders) == 3
-    assert {s.congestion for s in result.sockets if s.name in senders} == {"bbr"}
+    assert {trace[-1].congestion for trace in result.traces() if trace[-1].name in senders} == {"bbr"}
 
 
 def test_iperf3_udp_reports_what_arrived_and_not_what_was_sent(trial):
@@ -110,7 +113,7 @@ def test_haproxy_really_splices(trial):
 
 
 def test_cpu_use_tells_a_full_cpu_from_a_full_link(trial):
-    assert trial(Loopback(), Bulk(sender="host", receiver="host", size="20MB")).cpu_share > 0.95
+    assert trial(Loopback(), Bulk(sender="host", receiver="host", size="20MB", at="50ms")).cpu_share > 0.95
     assert trial(Bottleneck(), Bulk(sender="server", receiver="client", size="4MB")).cpu_share < 0.4
 
 
@@ -123,3 +126,30 @@ def test_a_kernel_under_lockdown_reports_by_the_serial_port(measure):
     assert (block.failure, len(block.trials)) == (None, 2)
     assert "lockdown=integrity" in block.trials[1].programs[0].output
     assert Goodput().measure(block.trials[1]) == pytest.approx(956e6, rel=0.05)
+
+
+def test_a_slow_connect_counts_in_a_flows_time(trial):
+    net = Bottleneck()
+    result = trial(
+        net,
+        Bulk(sender="server", receiver="client", size=1, at="5ms"),
+        Blackout(net.bottleneck, "9ms", at="0s"),
+    )
+    assert CompletionTime().measure(result) == pytest.approx(1, abs=0.1)  # the SYN is sent again
+
+
+def test_an_event_leaves_hundreds_of_connections_alone(trial):
+    net = Bottleneck()
+    busy = Requests(client="client", server="server", flows=120, count=3, think="30ms")
+    assert (
+        trial(net, busy, Blackout(net.bottleneck, "1ms", at="40ms"), sample_every="1s").unfinished() is None
+    )
+
+
+def test_a_setting_of_the_whole_machine_cannot_be_given_to_one_host(measure):
+    with pytest.raises(InputError, match="one such setting for all hosts"):
+        measure(
+            Loopback(),
+            Bulk(sender="host", receiver="host", size=1),
+            Sysctl({"net.ipv4.tcp_mem": "9 99 999"}, on="host"),
+        )

@@ -40,6 +40,10 @@ def test_a_rule_excuses_what_it_names_and_no_more(judge, side, policy, candidate
         assert "until 2030-06-30: ticket 12" in result.notes[-1]
 
 
+def test_a_waiver_does_not_excuse_a_loss_that_was_measured_without_the_precondition(judge, side):
+    assert judge(side(lossy=False), side(lossy=False, seconds=2), WAIVE).verdict.verdict == "inconclusive"
+
+
 def test_a_rule_holds_through_its_last_day_and_then_warns():
     policy = Policy.parse(ACCEPT_SIGNATURE + WAIVE, "p.toml")
     assert policy.in_force(date(2030, 6, 30)) == policy

@@ -1,6 +1,7 @@
 import pytest
+from msgspec.structs import replace
 
-from lab import Printed
+from lab import Goodput, Printed
 from lab.judge.verdicts import worst
 
 WARNING = ("WARNING: CPU: 0 PID: 71 at net/ipv4/tcp_input.c:3001 tcp_ack+0x1f/0x90",)
@@ -99,3 +100,31 @@ def test_the_order_of_verdicts_over_a_suite():
     assert worst(["pass", "inconclusive", "regression", "error"]) == "regression"
     assert worst(["pass", "error", "inconclusive"]) == "error"
     assert worst(["pass", "inconclusive"]) == worst([]) == "inconclusive"
+
+
+def test_another_workloads_stall_on_the_baseline_does_not_excuse_a_slower_metric(judge, side):
+    baseline = side()
+    for trial in baseline.trials:
+        trial.flows += (replace(trial.flows[0], workload="other", error="deadline"),)
+    assert judge(baseline, side(seconds=5), keeps=(Goodput(of="bulk1"),)).verdict.verdict == "regression"
+    assert judge(baseline, side(seconds=5)).verdict.verdict != "pass"
+
+
+def test_a_signature_that_could_not_have_been_seen_is_not_absent(judge, side):
+    unsampled = side()
+    for trial in unsampled.trials:
+        trial.sockets = ()
+    assert judge(side(), unsampled).verdict.verdict == "inconclusive"
+    assert judge(side(), side(), never=("cwnd-collapse",)).verdict.verdict == "inconclusive"
+
+
+def test_signatures_alone_need_enough_trials_and_say_what_they_leave_open(judge, side):
+    assert judge(side(count=2), side(count=2), keeps=()).wants_more
+    assert judge(side(), side(), keeps=()).verdict.unexcluded_rate == pytest.approx(0.44, abs=0.01)
+
+
+def test_a_warning_before_the_first_trial_counts(judge, side):
+    warming_up, booting = side(), side()
+    warming_up.blocks[0].kernel_log = booting.boot_log = WARNING
+    assert judge(None, warming_up).verdict.verdict == judge(side(), booting).verdict.verdict == "regression"
+    assert judge(booting, booting).verdict.verdict == "pass"

@@ -20,6 +20,8 @@ GATE = "gate", "--baseline", "notes.txt", "--candidate", "notes.txt"
         ((*GATE, "missing.py"), "no scenario file"),
         ((*GATE, "broken.py"), "SyntaxError"),
         ((*GATE, "wrong.py"), "wrong::rate: the link from switch to client: 'fast' is not a rate"),
+        ((*GATE, "leaves"), "called sys.exit(0)"),
+        ((*GATE, "indirect.py"), "take `lab` as an argument"),
         ((*GATE, "empty.py"), "no test takes the `lab` fixture"),
         (("gate", "--baseline", "host"), "--candidate"),
         (("reproduce", "sack"), "The cases: enobufs-collapse, mesh-backlog, sack-off"),
@@ -30,10 +32,14 @@ def test_bad_usage(here, arguments, complaint):
     here.write("notes.txt", "this is no kernel\n")
     here.write("broken.py", "def test_(:\n")
     here.write("empty.py", "")
+    here.write("indirect.py", "def test_indirect(request): request.getfixturevalue('lab')")
+    (here.path / "leaves").mkdir()
+    here.write("leaves/conftest.py", "import sys; sys.exit(0)")
     wrong = 'lab.check(Bottleneck(slow="fast"), given=Finishes())'
     here.write("wrong.py", f"from lab import *\ndef test_rate(lab): {wrong}")
     outcome = here.tcplab(*arguments, "--json")
-    assert (outcome.code, outcome.out, complaint in outcome.text) == (2, "", True), outcome
+    assert (outcome.code, complaint in outcome.text) == (2, True), outcome
+    assert outcome.out == "" if complaint == "--candidate" else outcome.json["verdict"] == "error"
     assert "Traceback" not in outcome.err
     assert not (here.path / "results").exists()
 
@@ -46,7 +52,11 @@ def test_the_cases_are_listed(here):
 
 def test_the_plugin_leaves_other_tests_alone_and_wants_a_target_for_scenarios(here):
     here.write("test_plain.py", "def test_plain(): assert True")
-    assert here.run("pytest", "test_plain.py").code == 0
+    here.write(
+        "conftest.py",
+        "def pytest_addoption(parser): parser.addoption('--seed'), parser.addoption('--target')",
+    )
+    assert here.run("pytest", "test_plain.py", "--seed=x", "--target=y").code == 0
     here.write("test_scenario.py", "def test_scenario(lab): pass")
     outcome = here.run("pytest", "test_scenario.py")
     assert (outcome.code, "need --baseline and --candidate" in outcome.text) == (2, True), outcome

@@ -120,6 +120,9 @@ def failure(records: list[Record], target: Target) -> Failure | None:
             kind="missing-feature", message="the kernel has no high-resolution timers", console=log
         )
 
+    if call == "machine-wide":
+        raise InputError(f"cannot {doing} with on= or at=: this kernel has one such setting for all hosts")
+
     problem = f"could not {doing or 'run the trial'} ({call}: {os.strerror(code)})"
     if call in ("sysctl", "setsockopt", "bind") and code in (errno.EINVAL, errno.EADDRINUSE):
         raise InputError(f"the kernel {problem}")

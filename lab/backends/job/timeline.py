@@ -67,8 +67,11 @@ class Timeline:
         nics = [port for host in event.hosts(network) for port in fabric.ports_of(host)]
         match event:
             case Sysctl():
+                local = event.on is not None or event.at is not None
                 yield from (
-                    wiring.pin(node, *setting) for node in nodes for setting in event.settings.items()
+                    wiring.pin(node, *setting, local=local)
+                    for node in nodes
+                    for setting in event.settings.items()
                 )
             case Offloads():
                 for feature in ("tso", "gso", "gro"):

@@ -198,9 +198,7 @@ class Traffic:
             if server not in listening:
                 listening.add(server)
                 self._listen(task, mesh.receiving, mesh.backlog)
-            self._connect(
-                task, mesh.sending, at=starts[client], send_at=at + jitter + units.nanoseconds(mesh.settle)
-            )
+            self._connect(task, mesh.sending, at=starts[client], send_at=round(mesh.sends_at_s * 1e9))
 
     def _scripted_peer(self, name: str, peer: ScriptedPeer) -> None:
         port, size = next(self._ports), units.size_bytes(peer.size)

@@ -11,7 +11,7 @@ from lab.backends.job.records import Record, RecordType
 from lab.backends.job.traffic import Task
 from lab.errors import InputError, LabError
 from lab.evidence.trial import Flow, ProgramOutcome, Qdisc, QdiscRole, SocketSample, Trial
-from lab.plan.workloads import Iperf3
+from lab.plan.workloads import Iperf3, MeshConnect
 from lab.readers import iperf3
 
 _PCAP_HEADER = struct.pack("<IHH8xII", 0xA1B23C4D, 2, 4, 128, 1)  # nanoseconds, 128 bytes, Ethernet
@@ -52,12 +52,14 @@ class TrialReader:
             if isinstance(task.workload, Iperf3) and not task.service
         ]
         busy = min(max(self._window - self._idle, 0), self._window)
+        starts = [flow.start_s for flow in flows] + [p.start_s for task, p in programs if not task.service]
+        waited_s = min(starts)  # idle time before the work would hide a full CPU
         return Trial(
             seed=seed,
             duration_s=self._duration / 1e9,
             timed_out=bool(self._timed_out),
             cpu_busy_s=busy / 1e9,
-            cpu_share=busy / self._window,
+            cpu_share=min(busy / max(self._window - 1e9 * waited_s, 1), 1),
             flows=tuple(flows),
             programs=tuple(outcome for _, outcome in programs),
             sockets=samples,
@@ -77,9 +79,7 @@ class TrialReader:
 
     def _flow(self, record: Record, samples: tuple[SocketSample, ...]) -> Flow:
         task = self._tasks[record.id]
-        began, connected, sending, ended, rounds, error, port, received = struct.unpack_from(
-            "<8q", record.payload
-        )
+        began, connected, ended, rounds, error, port, received = struct.unpack_from("<7q", record.payload)
         delivered = rounds * (task.upload_bytes + task.download_bytes)
         if error or not ended:
             mine = (s for s in samples if s.host == task.host and s.local.endswith(f":{port}"))
@@ -89,12 +89,14 @@ class TrialReader:
             workload=task.name,
             client=task.host,
             server=task.server,
-            start_s=self._time_s(sending or began),
+            start_s=task.workload.sends_at_s
+            if isinstance(task.workload, MeshConnect)
+            else self._time_s(began),
             end_s=self._time_s(ended),
             delivered_bytes=delivered,
             error=errno.errorcode.get(error, "an early close") if error else None if ended else "deadline",
             connect_s=(connected - began) / 1e9 if connected else None,
-            latencies_s=tuple(ns / 1e9 for ns in struct.unpack_from(f"<{rounds}q", record.payload, 64)),
+            latencies_s=tuple(ns / 1e9 for ns in struct.unpack_from(f"<{rounds}q", record.payload, 56)),
         )
 
     def _program(self, record: Record) -> ProgramOutcome:

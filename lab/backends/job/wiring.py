@@ -10,14 +10,18 @@ from lab.targets.sysctl import Setting
 LOOPBACK_IFINDEX = 1
 
 
-def pin(node: int, key: str, value: str | int, *, optional: bool = False) -> bytes:
-    """A setting of the lab's or the scenario's. Unless optional, the trial fails without it."""
+def pin(node: int, key: str, value: str | int, *, optional: bool = False, local: bool = False) -> bytes:
+    """A setting of the lab's or the scenario's. Unless optional, the trial fails without it.
+
+    A `local` one must be the namespace's own: one for the whole machine would reach other hosts and trials.
+    """
     return op(
         "sysctl",
         node=node,
         path="/proc/sys/" + key.replace(".", "/"),
         value=f"{value}\n",
         optional=optional,
+        local=local,
         doing=f"set {key} to {value}",
     )
 

@@ -15,7 +15,7 @@ from lab.backends.job.trials import TrialReader
 from lab.backends.virtual import initramfs, machine, recordings
 from lab.backends.virtual.guest import GuestLost, Watch
 from lab.backends.virtual.snapshots import Boot
-from lab.evidence.block import Block, LinkCheck, Survey
+from lab.evidence.block import Block, Survey
 from lab.evidence.trial import Trial
 from lab.plan.plan import Plan
 from lab.targets import Target
@@ -52,18 +52,21 @@ class VirtualBackend:
         on_trial: Callable[[Trial], None],
     ) -> Block:
         job = block.BlockJob(plan, target)
-        links: tuple[LinkCheck, ...] = ()
-        trials: list[Trial] = []
+        done = Block(seeds=seeds)
         try:
-            with self._answers(target, job.compile(contents, seeds)) as (next_frame, cached):
+            with self._answers(target, job.compile(contents, seeds)) as (next_frame, done.cached):
                 next_frame()  # the boot's
-                links = tuple(link_check.read(job.fabric, next_frame()))
+                check = next_frame()
+                done.links, done.kernel_log = (
+                    tuple(link_check.read(job.fabric, check)),
+                    records.kernel_log(check),
+                )
                 for seed in seeds:
-                    trials.append(TrialReader(next_frame(), job.fabric, job.tasks).read(seed))
-                    on_trial(trials[-1])
+                    done.trials += (TrialReader(next_frame(), job.fabric, job.tasks).read(seed),)
+                    on_trial(done.trials[-1])
         except GuestLost as lost:
-            return Block(seeds=seeds, links=links, trials=tuple(trials), failure=lost.failure)
-        return Block(seeds=seeds, links=links, trials=tuple(trials), cached=cached)
+            done.failure = lost.failure
+        return done
 
     @contextlib.contextmanager
     def _answers(self, target: Target, job: bytes) -> Iterator[tuple[_NextFrame, bool]]:

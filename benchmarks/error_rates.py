@@ -1,6 +1,6 @@
 """How often the statistics are right, beside the usual rules. Prints the tables in docs/statistics.md.
 
-python benchmarks/error_rates.py [--draws 1000] [--seed 2026] [--only TABLE] [--series FOLDER]
+python -m benchmarks.error_rates [--draws 1000] [--seed 2026] [--only TABLE] [--series FOLDER]
 """
 
 import argparse
@@ -9,10 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import stats_gate as gate
-import stats_rivals as rivals
-import stats_shapes as shapes
 
+from benchmarks import stats_gate as gate
+from benchmarks import stats_rivals as rivals
+from benchmarks import stats_shapes as shapes
 from lab.readers.series import read_series
 from lab.stats import Verdict, compare, find_changes, find_drift, find_modes
 from lab.stats.sample import Floats

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
-import stats_shapes as shapes
 
+from benchmarks import stats_shapes as shapes
 from lab.stats import Verdict, compare, compare_rates, look_alpha, looks
 
 SUITE_ALPHA = 0.01

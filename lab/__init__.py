@@ -27,6 +27,8 @@ from lab.signatures.options_lost import SIGNATURE as OptionsLost
 from lab.signatures.push_stall import SIGNATURE as PushStall
 from lab.signatures.retransmit_stall import SIGNATURE as RetransmitStall
 from lab.signatures.sack_off import SIGNATURE as SackOff
+from lab.signatures.window_limited import SIGNATURE as WindowLimited
+from lab.signatures.zero_window import SIGNATURE as ZeroWindow
 
 __all__ = [
     "Bimodal",
@@ -72,4 +74,6 @@ __all__ = [
     "SendsFailed",
     "Socket",
     "Sysctl",
+    "WindowLimited",
+    "ZeroWindow",
 ]

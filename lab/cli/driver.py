@@ -10,9 +10,10 @@ from unittest import mock
 
 import pytest
 
-from lab import plugin, process
+from lab import process
 from lab.errors import InputError, LabError
 from lab.judge.verdicts import RunVerdict
+from lab.plugin import hooks
 from lab.plugin.selection import built_in_scenarios
 from lab.plugin.session import INTERRUPTED, LabSession
 from lab.runner.request import Request
@@ -26,7 +27,7 @@ class _Registrar:
         self._session = session
 
     def pytest_configure(self, config: pytest.Config) -> None:
-        config.pluginmanager.register(self._session, plugin.SESSION)
+        config.pluginmanager.register(self._session, hooks.SESSION)
 
 
 def _arguments(paths: Sequence[Path], keyword: str, junit: Path | None) -> list[str]:
@@ -47,7 +48,7 @@ def _arguments(paths: Sequence[Path], keyword: str, junit: Path | None) -> list[
             f"--rootdir={os.path.commonpath(folders)}",
             f"--confcutdir={os.path.commonpath(folders)}",
         ),
-        *("-p", "lab.plugin", "-p", "no:cacheprovider", "-p", "no:faulthandler", "-q", "--tb=short"),
+        *("-p", "lab.plugin.hooks", "-p", "no:cacheprovider", "-p", "no:faulthandler", "-q", "--tb=short"),
         *("--import-mode=importlib", "-o", f"pythonpath={shlex.join(folders)}"),
         *("-o", "junit_suite_name=tcplab", f"-k={keyword}"),
         *([f"--junit-xml={junit}"] if junit else []),

@@ -135,8 +135,7 @@ def _details(verdict: ScenarioVerdict) -> Iterator[RenderableType]:
     yield from (text(reason) for reason in verdict.reasons if not reason.endswith(said))
     if verdict.verdict == "pass":
         yield from _resolution(verdict)
-    if not verdict.findings:
-        yield from _listing("no known signature; what moved most:", verdict.moved)
+    yield from _listing("what moved most:", verdict.moved[: 3 if verdict.findings else None])
     yield from (text(f"note: {note}", "dim") for note in verdict.notes)
 
 

@@ -1,6 +1,8 @@
 import gzip
 import json
 import re
+import shlex
+import time
 from pathlib import Path
 from statistics import median
 from xml.etree import ElementTree
@@ -118,3 +120,41 @@ def test_the_newer_stock_kernel_runs_unmodified(here, stock, small):
         pytest.skip(f"this distribution has no {newer}")
     outcome = here.tcplab("run", small, "--target", f"apt:{newer}", "--json")
     assert (outcome.code, "(6.12." in outcome.json["kernels"]["candidate"]) == (0, True), outcome
+
+
+def test_cached_trials_are_reused_only_for_the_same_bytes_and_the_rerun_command_works(here, stock):
+    scenario = """
+        from lab import *
+
+        def test_score(lab):
+            score = Program(host="host", command=["./score.sh"])
+            lab.check(Loopback(), score, given=Finishes(), keeps=Printed("score", r"(\\d+)", "higher"))
+    """
+    here.write("test_score.py", scenario)
+    script = "#!/bin/sh\nread n < /proc/sys/net/ipv4/tcp_fin_timeout; echo $((n * {}))\n"
+
+    def gate(factor, *arguments):
+        here.write("score.sh", script.format(factor))
+        outcome = here.tcplab(*arguments, "--json")
+        blocks = sorted(Path(outcome.json["run"]).glob("scenarios/*/*/block-*.json"))
+        (result,) = outcome.json["scenarios"]
+        assert (outcome.code, result["metrics"][0]["candidate"][0]) == (1, 3 * factor), outcome
+        return {json.loads(block.read_text())["cached"] for block in blocks}, shlex.split(result["rerun"])[1:]
+
+    settings = here.write("low.conf", "net.ipv4.tcp_fin_timeout = 3")
+    cached, rerun = gate(
+        1,
+        "gate",
+        "test_score.py",
+        "--baseline",
+        stock,
+        "--candidate",
+        stock,
+        "--candidate-sysctl",
+        settings,
+        "--seed",
+        time.time_ns() % 10**9,
+    )
+    assert cached == {False}
+    assert gate(1, *rerun)[0] == {True}
+    assert gate(2, *rerun)[0] == gate(1, *rerun, "--no-cache")[0] == {False}

@@ -119,7 +119,7 @@ def test_data_that_nothing_holds_back_is_a_push_stall():
     ],
 )
 def test_data_that_waits_for_a_reason_is_no_push_stall(reason):
-    assert fired(*held(**reason)) == set()
+    assert "push-stall" not in fired(*held(**reason))
 
 
 def test_writes_caught_in_progress_after_idle_are_no_push_stall():
@@ -150,6 +150,20 @@ def test_a_window_that_collapses_without_loss():
 )
 def test_ordinary_falls_of_the_window_are_no_collapse(trace):
     assert fired(*trace) == set()
+
+
+def test_a_small_receive_window_is_told_from_a_closed_one_and_from_a_young_one():
+    limited = {
+        "rwnd_limited_us": 900_000,
+        "busy_us": 1_000_000,
+        "rtt_us": 10_000,
+        "peer_window_bytes": 65_535,
+    }
+    assert fired(sample(**limited)) == {"window-limited"}
+    assert fired(sample(**limited | {"peer_window_bytes": 0, "notsent_bytes": 9})) == {"zero-window"}
+    assert fired(counters={"TcpExtTCPToZeroWindowAdv": 2}) == {"zero-window"}
+    assert fired(sample(**limited | {"rtt_us": 200_000})) == set()
+    assert fired(sample(**limited | {"rwnd_limited_us": 300_000})) == set()
 
 
 def test_kernel_warnings_are_told_from_other_messages():

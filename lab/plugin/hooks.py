@@ -1,0 +1,101 @@
+"""pytest loads this in every project, so it stays idle and light until it is asked."""
+
+from collections.abc import Generator
+from pathlib import Path
+
+import pytest
+
+from lab.errors import InputError
+from lab.plugin.fixture import Lab
+from lab.runner.request import DEFAULT_RESULTS, DEFAULT_SEED, DEFAULT_WATCHDOG_S, Request
+
+SESSION = "tcplab-session"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Generator[None, None, None]:
+    """Other projects have a --seed or a --target of their own, so the options exist only when called for."""
+    yield
+    unknown = {argument.partition("=")[0] for argument in parser.parse_known_and_unknown_args(args)[1]}
+    if unknown & {"--baseline", "--candidate", "--target", "--reproduce"}:
+        _add_options(parser)
+
+
+def _add_options(parser: pytest.Parser) -> None:
+    add = parser.getgroup("tcplab", "tcplab: scenarios against kernels").addoption
+    add("--baseline", metavar="TARGET", help="the kernel to compare with")
+    add("--candidate", metavar="TARGET", help="the kernel to judge")
+    add("--target", metavar="TARGET", help="measure one kernel, and check its signatures")
+    add("--reproduce", metavar="CASE", help="run the reproduction of a case, or of `all`")
+    for name in ("--baseline-sysctl", "--candidate-sysctl", "--sysctl"):
+        add(name, metavar="FILE", type=Path, action="append", default=[], help="settings for that target")
+    add("--suite", default="quick", help="quick (the default) or full")
+    add("--trials", type=int, help="trials a side before the first verdict; more can see rarer faults")
+    add("--seed", type=int, default=DEFAULT_SEED, help="the same seed gives the same trials")
+    add("--candidate-seed", type=int, help="another seed for the candidate's trials")
+    add("--policy", metavar="FILE", type=Path, help="tolerances, accepted regressions and waivers")
+    add("--backend", default="virtual", help="where the trials run")
+    add("--no-cache", action="store_true", help="measure every trial, even one that is cached")
+    add("--jobs", type=int, help="guests side by side; by default one for each core")
+    add("--watchdog", type=float, default=DEFAULT_WATCHDOG_S, help="seconds of silence that make a hang")
+    add("--results", metavar="DIR", type=Path, default=DEFAULT_RESULTS, help="where the run's folder goes")
+
+
+def _request(config: pytest.Config) -> Request | None:
+    option = config.option
+    if not hasattr(option, "candidate_sysctl"):
+        return None
+    gating = option.baseline is not None or option.candidate is not None
+    running = option.target is not None and option.reproduce is None
+    if gating and (option.target is not None or option.reproduce is not None):
+        raise InputError("--baseline and --candidate do not go with --target or --reproduce")
+    if (option.baseline_sysctl or option.candidate_sysctl) and not gating:
+        raise InputError("--baseline-sysctl and --candidate-sysctl go with --baseline and --candidate")
+    if option.sysctl and not running:
+        raise InputError(
+            "--sysctl goes with --target. A gate takes --baseline-sysctl and --candidate-sysctl."
+        )
+    if getattr(option, "dist", "no") != "no":
+        raise InputError("scenarios cannot be spread by pytest-xdist. --jobs runs guests side by side.")
+    return Request(
+        command="gate" if gating else "run" if running else "reproduce",
+        baseline=option.baseline,
+        candidate=option.candidate if gating else option.target,
+        baseline_sysctls=tuple(option.baseline_sysctl),
+        candidate_sysctls=tuple(option.candidate_sysctl or option.sysctl),
+        case=option.reproduce,
+        suite=option.suite,
+        trials=option.trials,
+        seed=option.seed,
+        candidate_seed=option.candidate_seed,
+        policy=option.policy,
+        backend=option.backend,
+        use_cache=not option.no_cache,
+        jobs=option.jobs,
+        watchdog_s=option.watchdog,
+        results=option.results,
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "full: a scenario of the full suite only")
+    config.addinivalue_line("markers", "reproduction(case): shows a known regression; no part of a gate")
+    try:
+        request = _request(config)
+    except InputError as error:
+        pytest.exit(str(error), error.exit_code)
+    if request:
+        from lab.plugin.session import LabSession
+
+        config.pluginmanager.register(LabSession(request), SESSION)
+
+
+@pytest.fixture
+def lab(request: pytest.FixtureRequest) -> Lab:
+    """Declares what a scenario runs and checks."""
+    session = request.config.pluginmanager.get_plugin(SESSION)
+    if session is None:
+        usage = "scenarios need --baseline and --candidate, or --target, or --reproduce"
+        pytest.exit(usage, InputError.exit_code)
+    declarations: Lab = session.lab_for(request.node)
+    return declarations

@@ -1,5 +1,6 @@
 """The `tcplab` command. Commands import what they need as they start, so that --help answers at once."""
 
+import io
 import signal
 import sys
 import traceback
@@ -52,6 +53,10 @@ def main() -> None:
     # A CI system cancels with SIGTERM. Ending as for Ctrl-C stops the guests and writes the JUnit report.
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, signal.default_int_handler)
+    if isinstance(
+        sys.stdout, io.TextIOWrapper
+    ):  # a table that the locale cannot show must not cost a verdict
+        sys.stdout.reconfigure(errors="replace")
     try:
         app(prog_name="tcplab")
     except LabError as error:

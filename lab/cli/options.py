@@ -45,4 +45,5 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and
 def print_json(document: object) -> None:
     import msgspec
 
-    sys.stdout.write(msgspec.json.format(msgspec.json.encode(document)).decode() + "\n")
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(document)) + b"\n")  # UTF-8 in any locale
+    sys.stdout.buffer.flush()

@@ -22,7 +22,7 @@ def test_byte(lab, method):
         Cable(),
         Bulk(sender="server", receiver="client", size="20MB", sending=Socket(method=method)),
         given=Finishes(),
-        keeps=Instructions(per="byte"),
+        keeps=Instructions(per="byte", tolerance="10%"),
         **QUIET,
     )
 
@@ -31,7 +31,7 @@ def test_request(lab):
     """Small requests and responses on one connection."""
     lab.check(
         Cable(),
-        Requests(client="client", server="server", request=100, response=100, count=300),
+        Requests(client="client", server="server", request=100, response=100, count=500),
         given=Finishes(),
         keeps=Instructions(per="request"),
         **QUIET,

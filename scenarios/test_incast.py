@@ -15,5 +15,5 @@ def test_answers_collide(lab):
         given=Drops(("switch", "node1")),
         keeps=Goodput(tolerance="40%"),  # which flow loses what is chance
         never=RetransmitStall,
-        sample_every="100ms",
+        sample_every="20ms",
     )

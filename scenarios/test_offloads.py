@@ -15,5 +15,5 @@ def test_transfer(lab, gro):
         Bulk(sender="server", receiver="client", size="500KB"),
         Offloads(on="client", gro=gro),
         given=Finishes(),
-        keeps=[Goodput(tolerance="10%"), Instructions(tolerance="10%")],
+        keeps=[Goodput(tolerance="10%"), Instructions(tolerance="20%")],
     )

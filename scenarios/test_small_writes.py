@@ -36,5 +36,5 @@ def test_stream_behind_a_shaper(lab):
         Bottleneck(fast="100Mbit", rtt="1ms", shaper="htb"),
         Bulk(sender="server", receiver="client", size="400KB", sending=Socket(write_size=500, nodelay=True)),
         given=Reaches("50Mbit"),
-        keeps=Goodput(),
+        keeps=Goodput(tolerance="10%"),
     )

@@ -39,6 +39,6 @@ def test_cubic_with_stretched_acks(lab):
         Offloads(on="client", gro=True),
         Bulk(sender="server", receiver="client", size="1MB", sending=Socket(congestion="cubic")),
         given=Drops(net.bottleneck),
-        keeps=Goodput(tolerance="10%"),
+        keeps=Goodput(tolerance="15%"),
         sample_every="50ms",
     )

@@ -132,7 +132,7 @@ def test_only_packets_above_the_size_are_lost(trial):
 @pytest.mark.guest
 def test_flows_start_at_seeded_moments_and_connect_in_one_round_trip(measure):
     first, second = measure(Bottleneck(rtt="10ms"), pings(1, flows=6, jitter="200ms"), seeds=(1, 2)).trials
-    starts = [[flow.start_s - flow.connect_s for flow in done.flows] for done in (first, second)]
+    starts = [[flow.start_s for flow in done.flows] for done in (first, second)]
     assert all(0 <= min(each) < max(each) - 0.05 < 0.151 for each in starts)
     assert starts[0] != pytest.approx(starts[1], abs=0.01)
     assert ConnectTime(percentile=100).measure(first) == pytest.approx(10e-3, rel=0.05)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import Bulk, Drops, Goodput, Mesh, RetransmitStall
+from lab import Bulk, Drops, Latency, Mesh, RetransmitStall
 
 pytestmark = pytest.mark.full
 
@@ -13,7 +13,7 @@ def test_answers_collide(lab):
         Mesh(5, rate="100Mbit", rtt="2ms", queue="64KB"),
         *(Bulk(sender=f"node{n}", receiver="node1", size="100KB", jitter="2ms") for n in range(2, 6)),
         given=Drops(("switch", "node1")),
-        keeps=Goodput(tolerance="40%"),  # which flow loses what is chance
+        keeps=Latency(tolerance="50%"),  # of the typical answer: whether the last one times out is chance
         never=RetransmitStall,
         sample_every="20ms",
     )

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import Bottleneck, Bulk, CompletionTime, Goodput, Reaches, Requests
+from lab import Bottleneck, Bulk, Chain, CompletionTime, Delivers, Goodput, Reaches, Requests
 
 pytestmark = pytest.mark.full
 
@@ -18,4 +18,14 @@ def test_requests_beside_a_transfer(lab, shaper, nic):
         Requests(client="server", server="client", count=12, at="10ms", jitter="2ms", name="requests"),
         given=Reaches("300Mbit"),
         keeps=[Goodput(of="load"), CompletionTime(of="requests", tolerance="25%")],
+    )
+
+
+def test_nic_that_sends_in_turns(lab):
+    """A NIC takes packets only now and then, so TCP small queues must let enough of them wait."""
+    lab.check(
+        Chain("server", "client", rate="10Gbit", rtt="1ms", nic_turns="400us"),
+        Bulk(sender="server", receiver="client", size="12MB"),
+        given=Delivers("1MB"),
+        keeps=Goodput(tolerance="20%"),
     )

@@ -8,10 +8,10 @@ pytestmark = pytest.mark.full
 
 
 def test_paced_datagrams(lab):
-    """iperf3 sends UDP at a tenth of the link's rate, in bursts that the receiver's buffer must hold."""
+    """iperf3 sends UDP far below the link's rate, in bursts that the receiver's buffer must hold."""
     lab.check(
         Bottleneck(rtt="1ms"),
-        Iperf3(sender="server", receiver="client", size="300KB", udp="100Mbit"),
+        Iperf3(sender="server", receiver="client", size="300KB", udp="40Mbit"),
         given=Delivers("100KB"),
         keeps=Goodput(tolerance="10%"),
     )

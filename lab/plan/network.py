@@ -58,7 +58,8 @@ class Link(Part, frozen=True, kw_only=True):
 
     The `shaper` holds the link to its rate. Behind it, a switch's port has a `qdisc` of size `queue`, and a
     host has the qdisc `nic`: by default a FIFO that never drops, and with "default" whichever
-    net.core.default_qdisc names on the target.
+    net.core.default_qdisc names on the target. With `nic_turns`, a host's NIC sends only at turns about that
+    far apart, and until then the packets count against TCP small queues.
     """
 
     ends: LinkEnds
@@ -72,6 +73,7 @@ class Link(Part, frozen=True, kw_only=True):
     shaper: Shaper = "tbf"
     qdisc: SwitchQdisc = "fifo"
     nic: NicQdisc = "fifo"
+    nic_turns: Duration = "0s"
     jitter: Duration = "0s"
     reorder: Share = "0%"
     batches: Batches | None = None
@@ -94,6 +96,7 @@ class Link(Part, frozen=True, kw_only=True):
             self.require(getattr(self, field) in choices, f"{field} is {usual} or {' or '.join(others)}")
             self.require(self.rate or getattr(self, field) == usual, f"{field} needs a rate")
         self.require(units.seconds(self.jitter) <= units.seconds(self.delay), "jitter must not exceed delay")
+        self.require_within("nic_turns", units.seconds(self.nic_turns), 0, 1, " s")
         self.require(units.fraction(self.reorder) < 1, "reorder must be below 100%")
         self.require(units.seconds(self.delay) or not units.fraction(self.reorder), "reorder needs a delay")
 

@@ -6,6 +6,7 @@ from lab import (
     Batches,
     Bottleneck,
     Bulk,
+    Chain,
     ChangeLink,
     ConnectTime,
     Dumbbell,
@@ -99,6 +100,17 @@ def test_a_share_of_packets_skips_the_delay(trial):
 def test_batches_hold_packets_for_their_turn(trial, toward, waits):
     done = trial(Bottleneck(rtt="100us", batches=Batches("4ms", toward)), pings(40, think="10ms"))
     assert Latency().measure(done) == pytest.approx(waits * 4e-3, rel=0.25)
+
+
+@pytest.mark.guest
+def test_packets_that_wait_for_a_nics_turn_count_against_small_queues(trial):
+    def goodput(limit):
+        net = Chain("server", "client", rtt="1ms", nic_turns="400us")
+        return Goodput().measure(
+            trial(net, upload("12MB"), Sysctl({"net.ipv4.tcp_limit_output_bytes": limit}))
+        )
+
+    assert goodput(4096) < 0.7 * goodput(2**20)
 
 
 @pytest.mark.guest

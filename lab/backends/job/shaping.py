@@ -51,6 +51,10 @@ def modules(link: Link) -> set[str]:
     return {f"sch_{kind}" for kind in {link.shaper, link.qdisc, link.nic} - {"tbf", "fifo", "default"}}
 
 
+def _nic_turns_ns(port: Port) -> int:
+    return units.nanoseconds(port.link.nic_turns) if port.on_host else 0
+
+
 def qdiscs(fabric: Fabric, port: Port, link: Link, *, change: bool = False) -> Iterator[bytes]:
     shape = shape_of(port, link)
     if port.delays:
@@ -64,6 +68,9 @@ def qdiscs(fabric: Fabric, port: Port, link: Link, *, change: bool = False) -> I
             slot_ns=units.nanoseconds(batches.every) if batches else None,
         )
         yield configure(fabric, port, message, "set the delay", "sch_netem")
+    elif turns_ns := _nic_turns_ns(port):  # with no delay, netem leaves a packet with its socket
+        message = netlink.netem(port.ifindex, 0, change=change, slot_ns=turns_ns)
+        yield configure(fabric, port, message, "set the NIC's turns", "sch_netem")
     if shape.rate_bps:
         for message in _shaper(port, shape, shape.rate_bps, change=change):
             yield configure(fabric, port, message, "set the rate", f"sch_{shape.shaper}")
@@ -72,7 +79,7 @@ def qdiscs(fabric: Fabric, port: Port, link: Link, *, change: bool = False) -> I
 
 
 def _shaper(port: Port, shape: Shape, rate_bps: float, *, change: bool) -> Iterator[bytes]:
-    parent = netlink.DELAY_HANDLE | 1 if port.delays else netlink.ROOT
+    parent = netlink.DELAY_HANDLE | 1 if port.delays or _nic_turns_ns(port) else netlink.ROOT
     if shape.shaper == "tbf":
         yield netlink.tbf(
             port.ifindex,
@@ -103,7 +110,7 @@ def _queue(fabric: Fabric, port: Port, shape: Shape) -> Iterator[bytes]:
 def even_out(fabric: Fabric) -> Iterator[bytes]:
     """Takes jitter, reordering and batches away, which leaves a delay and a rate that can be checked."""
     for port in fabric.ports:
-        if port.delays and port.link.uneven:
+        if (port.delays and port.link.uneven) or _nic_turns_ns(port):
             message = netlink.netem(port.ifindex, shape_of(port, port.link).delay_ns, change=True, slot_ns=0)
             yield configure(fabric, port, message, "set the delay", "sch_netem")
 

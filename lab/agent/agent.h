@@ -51,6 +51,7 @@ enum record_type {
 	RECORD_KERNEL_LOG,
 	RECORD_SUMMARY,
 	RECORD_PROBE,
+	RECORD_PAUSE,
 };
 
 void records_open(void);

@@ -77,9 +77,13 @@ void channel_open(const struct op *op)
 /* Stops the machine. What follows runs in each restored copy, with a job of its own. */
 struct bytes channel_await_job(const struct op *op)
 {
+	int64_t paused = -now();
+
 	outb(1, PVPANIC_PORT);
 	/* QEMU stops only at the end of a translation block; a system call ends this one. */
 	getppid();
+	paused += now();
+	record(RECORD_PAUSE, 0, &paused, sizeof(paused), NULL, 0);
 	errno = EBADMSG;
 	if (!mailbox->job_size || mailbox->job_size > capacity)
 		fail(op, "receiving the job");

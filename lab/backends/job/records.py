@@ -37,6 +37,7 @@ class RecordType(IntEnum):
     KERNEL_LOG = 9
     SUMMARY = 10
     PROBE = 11
+    PAUSE = 12
 
 
 class Record(NamedTuple):

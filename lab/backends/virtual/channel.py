@@ -57,6 +57,7 @@ class Mailbox:
         if len(job) > MEMORY_BYTES - _OUTPUT_ROOM_BYTES:
             raise InputError(f"the plan and its files take {len(job) >> 20} MiB, too much for one block")
         self._memory[: _HEADER.size + len(job)] = _HEADER.pack(0, len(job), 0) + job
+        self._taken = 0
 
     @property
     def heartbeat(self) -> int:

@@ -65,9 +65,12 @@ class Guest:
         self._command("cont")
 
     def restore(self, job: bytes) -> None:
-        assert self._mailbox
         self._command("qmp_capabilities")
         self._snapshot("loadvm")
+        self.resume(job)
+
+    def resume(self, job: bytes) -> None:
+        assert self._mailbox
         self._mailbox.post(job)
         self._command("cont")
 

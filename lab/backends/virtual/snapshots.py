@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lab import cache, process
-from lab.backends.job import block
+from lab.backends.job import block, records
 from lab.backends.job.ops import op
 from lab.backends.virtual import channel, initramfs, machine
 from lab.backends.virtual.guest import Guest, GuestLost, NoSharedMemory, Watch, launch
@@ -14,6 +14,11 @@ from lab.evidence.block import Failure
 from lab.targets import Target
 
 _DISK, _BOOT_FRAME = "snapshot.qcow2", "boot.frame"  # neither exists for a kernel that needs the serial port
+
+# As QEMU stops the machine, one of its threads may find the CPU idle and skip the clock to the next
+# timer, which shifts every later trial. On a busy host one boot in five does so, and is done again.
+_LONGEST_PAUSE_NS = 5_000
+_MOST_BOOTS = 10  # the last one is kept: its trials are as valid, and only their bytes may differ
 
 
 class Boot:
@@ -55,15 +60,24 @@ class Boot:
     def _take_snapshot(self, folder: Path) -> None:
         if self._failure:  # it would only fail again, and a hang takes a while to see
             raise GuestLost(self._failure)
-        process.run(["qemu-img", "create", "-f", "qcow2", folder / _DISK, "1M"], timeout_s=60)
         try:
-            with self._launch_on_copy(folder / _DISK) as (guest, disk):
-                guest.boot()
-                (folder / _BOOT_FRAME).write_bytes(guest.next_frame())
-                guest.save()
-                shutil.copyfile(disk.path, folder / _DISK)
+            for _ in range(_MOST_BOOTS):
+                if self._boot_and_save(folder) <= _LONGEST_PAUSE_NS:
+                    break
         except NoSharedMemory:
             (folder / _DISK).unlink()
         except GuestLost as lost:
             self._failure = lost.failure
             raise
+
+    def _boot_and_save(self, folder: Path) -> int:
+        """Returns how long the stop took on the guest's clock."""
+        process.run(["qemu-img", "create", "-f", "qcow2", folder / _DISK, "1M"], timeout_s=60)
+        with self._launch_on_copy(folder / _DISK) as (guest, disk):
+            guest.boot()
+            (folder / _BOOT_FRAME).write_bytes(guest.next_frame())
+            guest.save()
+            shutil.copyfile(disk.path, folder / _DISK)
+            guest.resume(op("trial", limit=10**9))
+            pause = next(r for r in records.parse(guest.next_frame()) if r.type == records.RecordType.PAUSE)
+            return int.from_bytes(pause.payload, "little")

@@ -23,7 +23,11 @@ from lab.targets import Target
 _POLL_S = 0.02
 _MONITOR_TIMEOUT_S = 120
 _SNAPSHOT = "booted"
-_CONSOLE_LINES = 25
+_CONSOLE_LINES = 40
+# Registers and guessed stack frames would crowd a crash's cause and its call trace out of the last lines.
+_CLUTTER = re.compile(
+    r"\b(R[A-Z0-9]{2}|CR\d|FS|CS): +[0-9a-f]{4,16}\b(?!:[a-z_])|\bCode: |^(\[[ \d.]+\])? +\? "
+)
 # A guest that lives on but gets nowhere, such as a program that spins until a distant deadline.
 _WATCHDOGS_IN_A_FRAME = 60
 
@@ -144,7 +148,7 @@ class Guest:
         return self._lost("panic", f"the kernel panicked: {panic[1]}" if panic else "the guest reset itself")
 
     def _lost(self, kind: Literal["panic", "hang", "lab"], message: str) -> GuestLost:
-        lines = [line for line in self._console.splitlines() if line.strip()]
+        lines = [line for line in self._console.splitlines() if line.strip() and not _CLUTTER.search(line)]
         return GuestLost(Failure(kind=kind, message=message, console=tuple(lines[-_CONSOLE_LINES:])))
 
 

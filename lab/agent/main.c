@@ -49,7 +49,7 @@ static void load_module(const struct op *op)
 {
 	struct bytes image = op_bytes(op, "image");
 
-	if (syscall(SYS_init_module, image.data, image.size, "") && errno != EEXIST)
+	if (syscall(SYS_init_module, image.data, image.size, op_text(op, "options")) && errno != EEXIST)
 		fprintf(stderr, "tcplab-agent: module %s: %s\n", op_text(op, "name"), strerror(errno));
 }
 

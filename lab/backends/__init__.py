@@ -1,8 +1,10 @@
 """A backend runs a plan's trials on a target. Each is a module here that defines `create`."""
 
 import importlib
+import pkgutil
 import threading
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Protocol
 
 from lab.errors import InputError
@@ -11,7 +13,14 @@ from lab.evidence.trial import Trial
 from lab.plan.plan import Plan
 from lab.targets import Target
 
-NAMES = ("virtual",)
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """Which backend, and how it is to run. Plain data, so that it can go to another machine."""
+
+    name: str = "virtual"
+    watchdog_s: float
+    use_cache: bool = False
 
 
 class Cancelled(Exception):
@@ -38,10 +47,14 @@ class Backend(Protocol):
         """Run one block from a fresh machine. `contents` holds the plan's files, by SHA-256."""
 
 
-def create(name: str, *, stop: threading.Event, watchdog_s: float, use_cache: bool = False) -> Backend:
-    if name not in NAMES:
-        raise InputError(f"there is no backend {name!r}. The backends: {', '.join(NAMES)}")
-    backend: Backend = importlib.import_module(f"{__name__}.{name}").create(
-        stop=stop, watchdog_s=watchdog_s, use_cache=use_cache
-    )
+def create(setup: Setup, stop: threading.Event) -> Backend:
+    present = [module.name for module in pkgutil.iter_modules(__path__)]
+    if setup.name not in present or not _defines_one(setup.name):
+        names = ", ".join(filter(_defines_one, present))
+        raise InputError(f"there is no backend {setup.name!r}. The backends: {names}")
+    backend: Backend = importlib.import_module(f"{__name__}.{setup.name}").create(setup, stop)
     return backend
+
+
+def _defines_one(module: str) -> bool:
+    return hasattr(importlib.import_module(f"{__name__}.{module}"), "create")

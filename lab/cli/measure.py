@@ -43,6 +43,7 @@ def gate(
     backend: options.Backend = "virtual",
     no_cache: options.NoCache = False,
     jobs: options.Jobs = None,
+    worker: options.Workers = None,
     watchdog: options.Watchdog = DEFAULT_WATCHDOG_S,
     results: options.Results = DEFAULT_RESULTS,
     junit: options.Junit = None,
@@ -66,6 +67,7 @@ def gate(
         backend=backend,
         use_cache=not no_cache,
         jobs=jobs,
+        workers=tuple(worker or ()),
         watchdog_s=watchdog,
         results=results,
     )
@@ -84,6 +86,7 @@ def run(
     backend: options.Backend = "virtual",
     no_cache: options.NoCache = False,
     jobs: options.Jobs = None,
+    worker: options.Workers = None,
     watchdog: options.Watchdog = DEFAULT_WATCHDOG_S,
     results: options.Results = DEFAULT_RESULTS,
     junit: options.Junit = None,
@@ -101,6 +104,7 @@ def run(
         backend=backend,
         use_cache=not no_cache,
         jobs=jobs,
+        workers=tuple(worker or ()),
         watchdog_s=watchdog,
         results=results,
     )

@@ -26,6 +26,10 @@ Seed = Annotated[int, typer.Option(metavar="N", help="The same seed gives the sa
 Jobs = Annotated[
     int | None, typer.Option(metavar="N", help="Guests side by side. By default, one for each core.")
 ]
+Workers = Annotated[
+    list[str] | None,
+    typer.Option(metavar="HOST", help="Run the trials on this machine, by ssh, and not here. Repeatable."),
+]
 Backend = Annotated[str, typer.Option(metavar="NAME", help="Where the trials run.")]
 NoCache = Annotated[bool, typer.Option("--no-cache", help="Measure every trial, even one that is cached.")]
 Results = Annotated[Path, typer.Option(metavar="DIR", help="Where runs are stored, a folder each.")]

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from lab.errors import InputError
+from lab.plugin import xdist
 from lab.plugin.fixture import Lab
 from lab.runner.request import DEFAULT_RESULTS, DEFAULT_SEED, DEFAULT_WATCHDOG_S, Request
 
@@ -55,8 +56,6 @@ def _request(config: pytest.Config) -> Request | None:
         raise InputError(
             "--sysctl goes with --target. A gate takes --baseline-sysctl and --candidate-sysctl."
         )
-    if getattr(option, "dist", "no") != "no":
-        raise InputError("scenarios cannot be spread by pytest-xdist. --jobs runs guests side by side.")
     return Request(
         command="gate" if gating else "run" if running else "reproduce",
         baseline=option.baseline,
@@ -72,6 +71,7 @@ def _request(config: pytest.Config) -> Request | None:
         backend=option.backend,
         use_cache=not option.no_cache,
         jobs=option.jobs,
+        workers=xdist.take_workers(config),
         watchdog_s=option.watchdog,
         results=option.results,
     )

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol
 
@@ -74,17 +74,22 @@ class Bench:
 
 @contextlib.contextmanager
 def open_bench(
-    backend: str, *, jobs: int | None, watchdog_s: float, use_cache: bool, progress: Progress
+    setup: backends.Setup, *, jobs: int | None, workers: Sequence[str] = (), progress: Progress
 ) -> Iterator[Bench]:
     """However the block is left, every guest has ended by then."""
-    if not watchdog_s > 0:
-        raise InputError(f"--watchdog must be above 0 seconds, not {watchdog_s:g}")
+    if not setup.watchdog_s > 0:
+        raise InputError(f"--watchdog must be above 0 seconds, not {setup.watchdog_s:g}")
     stop = threading.Event()
-    pool = ThreadPoolExecutor(guests(jobs), thread_name_prefix="guest")
-    try:
-        yield Bench(
-            backends.create(backend, stop=stop, watchdog_s=watchdog_s, use_cache=use_cache), pool, progress
-        )
-    finally:
-        stop.set()
-        pool.shutdown(cancel_futures=True)
+    with contextlib.ExitStack() as stack:
+        backend: backends.Backend
+        if workers:
+            from lab.fleet import open_fleet
+
+            backend = fleet = stack.enter_context(open_fleet(workers, setup, stop, jobs, progress.say))
+            slots = fleet.slots
+        else:
+            backend, slots = backends.create(setup, stop), guests(jobs)
+        pool = ThreadPoolExecutor(slots, thread_name_prefix="guest")
+        stack.callback(pool.shutdown, cancel_futures=True)
+        stack.callback(stop.set)
+        yield Bench(backend, pool, progress)

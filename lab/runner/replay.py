@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lab import targets
+from lab.backends import Setup
 from lab.errors import InputError, LabError
 from lab.evidence.block import Block
 from lab.evidence.trial import Trial
@@ -55,9 +56,8 @@ def replay(path: Path, *, jobs: int | None, watchdog_s: float, progress: Progres
     resolved = {key: _same_target(target, progress) for key, target in manifest.targets.items()}
     contents = {digest: data for s in folder.scenarios() for digest, data in folder.contents(s).items()}
 
-    with open_bench(
-        manifest.backend, jobs=jobs, watchdog_s=watchdog_s, use_cache=False, progress=progress
-    ) as bench:
+    setup = Setup(name=manifest.backend, watchdog_s=watchdog_s)
+    with open_bench(setup, jobs=jobs, progress=progress) as bench:
         fresh = [
             bench.submit(arm.plan, contents, resolved[arm.target], block.seeds) for _, arm, block in stored
         ]

@@ -32,6 +32,7 @@ class Request:
     backend: str = "virtual"
     use_cache: bool = True
     jobs: int | None = None
+    workers: tuple[str, ...] = ()  # as pytest-xdist's --tx takes them
     watchdog_s: float = DEFAULT_WATCHDOG_S
     results: Path = DEFAULT_RESULTS
 

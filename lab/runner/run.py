@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from lab import targets
+from lab.backends import Setup
 from lab.errors import InputError
 from lab.evidence.block import Block, Failure, Survey
 from lab.judge.policy import Policy
@@ -66,13 +67,8 @@ def start(
     """`wanted` gives each target's key its spec and its sysctl files."""
     started = datetime.now(UTC)
     check_writable(request.results)
-    with open_bench(
-        request.backend,
-        jobs=request.jobs,
-        watchdog_s=request.watchdog_s,
-        use_cache=request.use_cache,
-        progress=progress,
-    ) as bench:
+    setup = Setup(name=request.backend, watchdog_s=request.watchdog_s, use_cache=request.use_cache)
+    with open_bench(setup, jobs=request.jobs, workers=request.workers, progress=progress) as bench:
         for _, files in wanted.values():  # a typo in the last file should not cost the first download
             read_sysctl_files(files)
         resolved = {

@@ -26,6 +26,7 @@ class Module:
     image: bytes = field(repr=False)  # uncompressed, with its signature
     depends: tuple[str, ...] = ()
     wants: tuple[str, ...] = ()  # soft dependencies, to load first if the kernel has them
+    options: str = ""  # its parameters, as in "beta=819 hystart=0"
 
 
 class Modules:

@@ -25,7 +25,7 @@ def small(here):
 @pytest.fixture(scope="session")
 def measure(stock):
     """Runs one block on a real guest, and returns it."""
-    backend = backends.create("virtual", stop=threading.Event(), watchdog_s=60)
+    backend = backends.create(backends.Setup(watchdog_s=60), threading.Event())
     resolve = functools.cache(targets.resolve)
 
     def run(

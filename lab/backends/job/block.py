@@ -33,7 +33,7 @@ def load_modules(target: Target, names: Iterable[str], loaded: Iterable[str] = (
     present = {module.name for module in target.modules.load_order(loaded)} if wanted else set()
     for module in target.modules.load_order(wanted):
         if module.name not in present:
-            yield op("module", name=module.name, image=module.image)
+            yield op("module", name=module.name, image=module.image, options=module.options)
 
 
 def prologue(target: Target, modules: Iterable[str] = ()) -> bytes:

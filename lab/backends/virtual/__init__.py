@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 
 from lab import cache
+from lab.backends import Setup
 from lab.backends.job import block, link_check, records, survey
 from lab.backends.job.trials import TrialReader
 from lab.backends.virtual import initramfs, machine, recordings
@@ -92,5 +93,5 @@ class VirtualBackend:
             recordings.store(key, received)
 
 
-def create(*, stop: threading.Event, watchdog_s: float, use_cache: bool) -> VirtualBackend:
-    return VirtualBackend(Watch(stop=stop, watchdog_s=watchdog_s), use_cache=use_cache)
+def create(setup: Setup, stop: threading.Event) -> VirtualBackend:
+    return VirtualBackend(Watch(stop=stop, watchdog_s=setup.watchdog_s), use_cache=setup.use_cache)

@@ -1,5 +1,6 @@
 """Fixtures for tcplab's own tests. Scenarios need none of them: the `lab` fixture comes with the package."""
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -42,10 +43,22 @@ class Workplace:
     def argv(self, program, *arguments):
         return [str(Path(sys.executable).with_name(program)), *map(str, arguments)]
 
+    @contextlib.contextmanager
+    def start(self, program, *arguments):
+        argv, pipe = self.argv(program, *arguments), subprocess.PIPE
+        with subprocess.Popen(argv, cwd=self.path, stdout=pipe, stderr=pipe, text=True) as child:
+            try:
+                yield child
+            finally:
+                child.kill()
+
+    def finish(self, child):
+        out, err = child.communicate(timeout=1500)
+        return Outcome(child.returncode, out, err)
+
     def run(self, program, *arguments):
-        argv = self.argv(program, *arguments)
-        done = subprocess.run(argv, cwd=self.path, capture_output=True, text=True, timeout=1500, check=False)
-        return Outcome(done.returncode, done.stdout, done.stderr)
+        with self.start(program, *arguments) as child:
+            return self.finish(child)
 
     def tcplab(self, *arguments):
         return self.run("tcplab", *arguments)
@@ -62,3 +75,9 @@ def stock():
     from lab import targets
 
     return targets.distribution_kernel()
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tmp_path / "cache/tcplab"

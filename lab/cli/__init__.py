@@ -4,12 +4,11 @@ import io
 import signal
 import sys
 import traceback
-from importlib import metadata
 from typing import Annotated
 
 import typer
 
-from lab.cli import bisect, doctor, history, kernel, measure, options, stats
+from lab.cli import bisect, cache, doctor, history, kernel, measure, options, stats
 from lab.errors import LabError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -17,6 +16,8 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 
 def _print_version(asked: bool) -> None:
     if asked:
+        from importlib import metadata
+
         typer.echo(f"tcplab {metadata.version('tcplab')}")
         raise typer.Exit
 
@@ -40,6 +41,7 @@ app.command()(bisect.bisect)
 app.command()(doctor.doctor)
 app.add_typer(kernel.app, name="kernel")
 app.add_typer(stats.app, name="stats")
+app.add_typer(cache.app, name="cache")
 
 
 def _fail(error: LabError) -> None:

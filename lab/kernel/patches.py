@@ -23,8 +23,11 @@ class PatchedSource:
     changed: frozenset[str]
     files: Manifest
 
-    def path(self, name: str) -> Path:
-        return (self.overlay if name in self.changed else self.source.tree) / name
+    def copy(self, name: str, to: Path) -> None:
+        if name in self.changed:
+            shutil.copy(self.overlay / name, to, follow_symlinks=False)
+        else:
+            self.source.copy(name, to)
 
 
 def fault_names() -> list[str]:
@@ -44,7 +47,7 @@ def apply(source: Source, patches: Sequence[Path], overlay: Path) -> PatchedSour
     touched = {name for patch in patches for name in _touched_by(patch, overlay)}
     for name in touched & source.files.keys():
         (overlay / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(source.tree / name, overlay / name, follow_symlinks=False)
+        source.copy(name, overlay / name)
     for patch in patches:
         applied = git("apply", "--whitespace=nowarn", patch.resolve(), cwd=overlay, check=False)
         if applied.returncode != 0:

@@ -1,5 +1,6 @@
 """Where a build's source comes from: Debian's package, a tarball or the user's tree. All are only read."""
 
+import contextlib
 import re
 import shutil
 from collections.abc import Callable
@@ -21,6 +22,17 @@ class Source:
     name: str  # for messages
     tree: Path
     files: Manifest
+    entry: Path | None = None  # in the cache, for a tree that the lab unpacked
+
+    def copy(self, name: str, to: Path) -> None:
+        """Copy one file, which must be what the manifest says."""
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copy(self.tree / name, to, follow_symlinks=False)
+            if manifest.describe(to) == self.files[name]:
+                return
+        if self.entry:
+            raise _discarded(self.entry, self.name)
+        raise LabError(f"{self.tree / name} changed during the build. Build again.")
 
     @property
     def series(self) -> str:
@@ -85,9 +97,18 @@ def _from_package(say: Callable[[str], None]) -> Source:
 
 
 def _cached(name: str, sha256: str, fill: Callable[[Path], None]) -> Source:
-    entry = cache.entry("sources", cache.key(sha256), fill)
-    files = msgspec.json.decode((entry / "manifest.json").read_bytes(), type=Manifest)
-    return Source(name=name, tree=entry / "tree", files=files)
+    """A seal would cost a gigabyte of reading at every use. A build checks each file as it copies it."""
+    entry = cache.entry("sources", cache.key(sha256), fill, sealed=False)
+    try:
+        files = msgspec.json.decode((entry / "manifest.json").read_bytes(), type=Manifest)
+    except (OSError, msgspec.DecodeError):
+        raise _discarded(entry, name) from None
+    return Source(name=name, tree=entry / "tree", files=files, entry=entry)
+
+
+def _discarded(entry: Path, name: str) -> LabError:
+    cache.discard(entry)
+    return LabError(f"the cached copy of {name} was damaged, and is now removed. Build again.")
 
 
 def _unpack(tarball: Path, draft: Path, say: Callable[[str], None]) -> None:

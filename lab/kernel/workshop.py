@@ -59,9 +59,7 @@ class Workshop:
             if copy.is_dir():  # a folder in the last source, and emptied above
                 shutil.rmtree(copy)
             copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(wanted.path(name), copy, follow_symlinks=False)
-            if manifest.describe(copy) != content:
-                raise LabError(f"{wanted.path(name)} changed during the build. Build again.")
+            wanted.copy(name, copy)
 
     def make(self, *arguments: str) -> None:
         """Run make, with none of the user's CC, KCFLAGS, MAKEFLAGS and their kin."""
@@ -107,6 +105,7 @@ def open_workshop(name: str, say: Callable[[str], None]) -> Iterator[Workshop]:
         except BlockingIOError:
             say("waiting for another kernel build")
             fcntl.flock(lock, fcntl.LOCK_EX)
+        cache.mark_used(cache.folder("workshops") / name)
         yield Workshop(cache.folder("workshops") / name, lock.fileno())
 
 

@@ -1,16 +1,12 @@
 """Whatever goes wrong ends promptly, with its cause and the right exit code, and never as a pass."""
 
-import os
 import shutil
-import signal
-import subprocess
 import time
 from pathlib import Path
 
 import pytest
 
 from lab import targets
-from lab.results.folder import RunFolder
 
 pytestmark = pytest.mark.guest
 
@@ -135,52 +131,3 @@ def test_scenarios_that_test_nothing_cannot_pass(here, stock):
     assert (waived.code, "1 failed" in waived.out, "nothing was measured" in waived.out) == (3, True, True), (
         waived
     )
-
-
-def guests_of(pid):
-    children = [
-        child for task in Path(f"/proc/{pid}/task").glob("*/children") for child in task.read_text().split()
-    ]
-    return [Path(f"/proc/{child}") for child in children]
-
-
-def is_qemu(process):
-    try:
-        return (process / "cmdline").read_bytes().partition(b"\0")[0].endswith(b"qemu-system-x86_64")
-    except OSError:
-        return False
-
-
-@pytest.mark.parametrize(("how", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)])
-def test_an_interrupted_run_leaves_its_trials_and_no_qemu(here, stock, how, code):
-    argv = here.argv(
-        "tcplab",
-        "run",
-        "--target",
-        stock,
-        "-k",
-        "line_rate",
-        "--trials",
-        64,
-        "--no-cache",
-        "--junit",
-        "junit.xml",
-    )
-    with subprocess.Popen(argv, cwd=here.path, stderr=subprocess.DEVNULL) as lab:
-        limit, guests = time.monotonic() + 120, []
-        while not guests or len(list(here.path.glob("results/*/scenarios/*/*/trial-*.gz"))) < 2:
-            assert lab.poll() is None and time.monotonic() < limit
-            guests = [process for process in guests_of(lab.pid) if is_qemu(process)]
-            time.sleep(0.02)
-        os.kill(lab.pid, how)
-        assert lab.wait(timeout=20) == code
-    time.sleep(0.5)
-    assert not any(map(is_qemu, guests))
-
-    (path,) = (here.path / "results").iterdir()
-    folder = RunFolder.open(path)
-    assert folder.verdict() is None
-    blocks = [block for s in folder.scenarios() for block in folder.blocks(s.id, "candidate")]
-    assert sum(len(block.trials) for block in blocks) >= 2
-    if how != signal.SIGKILL:
-        assert 'failures="2"' in (here.path / "junit.xml").read_text()

@@ -11,6 +11,7 @@ import pytest
 from lab import process
 from lab.errors import InputError, LabError
 from lab.kernel.build import DoesNotBuild, build_kernel
+from lab.kernel.source import open_source
 
 MAKEFILE = """\
 VERSION = 1
@@ -199,3 +200,13 @@ def test_half_an_object_file_from_a_killed_build_is_not_linked(tree, patch, tmp_
     time.sleep(0.3)  # for the compiler to meet the broken pipe
     (tmp_path / "hold").unlink()
     assert kernel(tree, patch("drop")) == with_line("drop")
+
+
+@pytest.mark.parametrize("damaged", ["tree/net/tcp.c", "tree/net/udp.c", "manifest.json"])
+def test_a_damaged_copy_of_the_source_is_never_built(tree, patch, tmp_path, own_cache, damaged):
+    tarball = tmp_path / "linux.tar"
+    process.run(["tar", "-cf", tarball, "linux"], cwd=tmp_path, timeout_s=60)
+    (open_source(tarball, print).entry / damaged).write_text("open\nsend\nclose\nrot\n")
+    with pytest.raises(LabError, match="was damaged, and is now removed"):
+        kernel(tarball, patch("drop"))
+    assert kernel(tarball, patch("drop")) == with_line("drop")

@@ -12,8 +12,10 @@ from lab import cache
 
 def load(key: str) -> list[bytes] | None:
     """A damaged recording counts as none, and is measured and stored again."""
+    path = cache.folder("trials") / key
+    cache.mark_used(path)
     try:
-        content = zstandard.decompress((cache.folder("trials") / key).read_bytes())
+        content = zstandard.decompress(path.read_bytes())
         stored_key, frames = msgspec.msgpack.decode(content, type=tuple[str, list[bytes]])
     except (OSError, MemoryError, zstandard.ZstdError, msgspec.DecodeError):
         return None

@@ -1,0 +1,82 @@
+"""The whole public Python API, for writing scenarios. Import these names from `lab`."""
+
+from lab.plan.events import Blackout, Capture, ChangeLink, Offloads, SendFailures, Sysctl
+from lab.plan.metrics import (
+    CompletionTime,
+    ConnectTime,
+    DatagramLoss,
+    Fairness,
+    Goodput,
+    Instructions,
+    Latency,
+    Printed,
+    ResentPerLost,
+    Retransmits,
+)
+from lab.plan.network import Batches, Loss
+from lab.plan.preconditions import Counted, Delivers, Drops, Finishes, Lasts, Reaches, SendsFailed
+from lab.plan.topologies import Bottleneck, Chain, Dumbbell, Loopback, Mesh
+from lab.plan.workloads import Bulk, Iperf3, MeshConnect, Program, Reply, Requests, ScriptedPeer, Socket
+from lab.plugin.fixture import Lab
+from lab.signatures.bimodal import SIGNATURE as Bimodal
+from lab.signatures.bottleneck_drops import SIGNATURE as BottleneckDrops
+from lab.signatures.cwnd_collapse import SIGNATURE as CwndCollapse
+from lab.signatures.listen_overflow import SIGNATURE as ListenOverflow
+from lab.signatures.options_lost import SIGNATURE as OptionsLost
+from lab.signatures.push_stall import SIGNATURE as PushStall
+from lab.signatures.retransmit_stall import SIGNATURE as RetransmitStall
+from lab.signatures.sack_off import SIGNATURE as SackOff
+from lab.signatures.window_limited import SIGNATURE as WindowLimited
+from lab.signatures.zero_window import SIGNATURE as ZeroWindow
+
+__all__ = [
+    "Batches",
+    "Bimodal",
+    "Blackout",
+    "Bottleneck",
+    "BottleneckDrops",
+    "Bulk",
+    "Capture",
+    "Chain",
+    "ChangeLink",
+    "CompletionTime",
+    "ConnectTime",
+    "Counted",
+    "CwndCollapse",
+    "DatagramLoss",
+    "Delivers",
+    "Drops",
+    "Dumbbell",
+    "Fairness",
+    "Finishes",
+    "Goodput",
+    "Instructions",
+    "Iperf3",
+    "Lab",
+    "Lasts",
+    "Latency",
+    "ListenOverflow",
+    "Loopback",
+    "Loss",
+    "Mesh",
+    "MeshConnect",
+    "Offloads",
+    "OptionsLost",
+    "Printed",
+    "Program",
+    "PushStall",
+    "Reaches",
+    "Reply",
+    "Requests",
+    "ResentPerLost",
+    "RetransmitStall",
+    "Retransmits",
+    "SackOff",
+    "ScriptedPeer",
+    "SendFailures",
+    "SendsFailed",
+    "Socket",
+    "Sysctl",
+    "WindowLimited",
+    "ZeroWindow",
+]

@@ -43,7 +43,7 @@ DecimalOption = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 
 
-@app.command()
+@app.command(epilog="Example: tcplab stats modes runs.csv --column goodput")
 def modes(
     file: File,
     column: Column = None,
@@ -72,7 +72,7 @@ def modes(
         print(line)
 
 
-@app.command()
+@app.command(epilog="Example: tcplab stats compare before.txt after.txt --tolerance 3")
 def compare(
     baseline: File,
     candidate: File,
@@ -114,7 +114,7 @@ def compare(
     raise typer.Exit(_EXIT_CODES[result.verdict])
 
 
-@app.command()
+@app.command(epilog="Example: tcplab stats changes nightly.csv --column latency --lower-is-better")
 def changes(
     file: File,
     column: Column = None,

@@ -1,14 +1,12 @@
-"""TCP segments from a capture, read with scapy."""
+"""TCP segments, as a capture or tcpdump's text shows them."""
 
 import io
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-_OPTION_NAMES = {"MSS": "mss", "SAckOK": "sack", "Timestamp": "ts", "WScale": "wscale"}
+from msgspec import Struct
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Segment:
+class Segment(Struct, frozen=True, kw_only=True, gc=False):
     time_s: float
     source: str
     destination: str
@@ -17,34 +15,28 @@ class Segment:
     ack: int
     window: int  # as on the wire, before scaling
     payload_bytes: int
-    options: tuple[str, ...]
+    options: tuple[str, ...]  # of "mss", "ts", "wscale" and "sack", which is the offer in a SYN
+    options_cut: bool = False  # by the snap length, so a missing one proves nothing
+    mss: int | None = None
+    window_scale: int | None = None
+    sacked_to: int | None = None  # the right edge of the first SACK block
+    ip_id: int | None = None
 
 
-def endpoint(address: str, port: int) -> str:
+def endpoint(address: str, port: int | str) -> str:
     return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
 
 
-def read_segments(pcap: bytes) -> Iterator[Segment]:
-    # Importing scapy takes most of a second, and most runs have no capture.
-    from scapy.layers.inet import IP, TCP
-    from scapy.layers.inet6 import IPv6
-    from scapy.utils import PcapReader
+def address(endpoint: str) -> str:
+    return endpoint.rpartition(":")[0].strip("[]")
 
-    with PcapReader(io.BytesIO(pcap)) as packets:  # type: ignore[arg-type]
-        for packet in packets:
-            if TCP not in packet:
-                continue
-            tcp = packet[TCP]
-            ip = packet[IP] if IP in packet else packet[IPv6]
-            headers_bytes = len(packet) - len(ip) + (4 * ip.ihl if IP in packet else 40) + 4 * tcp.dataofs
-            yield Segment(
-                time_s=float(packet.time),
-                source=endpoint(ip.src, tcp.sport),
-                destination=endpoint(ip.dst, tcp.dport),
-                flags=str(tcp.flags),
-                seq=tcp.seq,
-                ack=tcp.ack,
-                window=tcp.window,
-                payload_bytes=(packet.wirelen or len(packet)) - headers_bytes,
-                options=tuple(_OPTION_NAMES[name] for name, _ in tcp.options if name in _OPTION_NAMES),
-            )
+
+def distance(later: int, earlier: int) -> int:
+    """Between two sequence numbers, which wrap."""
+    return (later - earlier + 2**31) % 2**32 - 2**31
+
+
+def read_segments(pcap: bytes) -> Iterator[Segment]:
+    from lab.evidence.pcap import Pcap  # importing scapy is slow, and most runs have no capture
+
+    return Pcap(io.BytesIO(pcap)).segments()

@@ -31,6 +31,7 @@ class SocketSample(Struct, kw_only=True, omit_defaults=True):
     state: str
     timer: str | None = None  # "retransmit", "keepalive" or "probe"
     options: tuple[str, ...] | None = None  # of "sack", "ts", "wscale" and "ecn"
+    scaled: bool | None = None  # ss shows window scaling even where it hides the other options
     congestion: str | None = None
     ca_state: str | None = None
     cwnd: int | None = None

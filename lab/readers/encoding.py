@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import io
 import sys
 import zlib
 from pathlib import Path
@@ -14,6 +15,7 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_MOST_UNPACKED_BYTES = 2**28
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -30,13 +32,17 @@ def decode(data: bytes) -> str:
     """UTF-8, UTF-16 or Windows' code page, gzipped or not, with every line ending made a newline."""
     if data.startswith(b"\x1f\x8b"):
         try:
-            data = gzip.decompress(data)
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(_MOST_UNPACKED_BYTES + 1)
         except (OSError, EOFError, zlib.error):
             raise InputError("the gzip data is damaged or cut short; copy the file again") from None
+        if len(data) > _MOST_UNPACKED_BYTES:
+            raise InputError(
+                f"it unpacks to over {_MOST_UNPACKED_BYTES >> 20} MiB; if it is real, unpack it first"
+            )
     if data.startswith(_WORKBOOKS):
         raise InputError("this is a workbook or an archive; save the sheet as CSV, or unpack the archive")
     try:
-        text = data.decode(_encoding(data))
+        text = data.decode(guess_encoding(data))
     except UnicodeDecodeError:
         text = data.decode("cp1252", errors="replace")
     if "\0" in text:
@@ -50,7 +56,7 @@ def decode(data: bytes) -> str:
     )
 
 
-def _encoding(data: bytes) -> str:
+def guess_encoding(data: bytes) -> str:
     for mark, encoding in _MARKS:
         if data.startswith(mark):
             return encoding

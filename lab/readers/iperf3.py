@@ -3,13 +3,22 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from lab.errors import InputError
 from lab.readers.json_documents import read_documents
 
 _Object = dict[str, Any]
 _REVERSE = "_bidir_reverse"
+
+
+class WindowReport(NamedTuple):
+    """A sending stream at the end of an interval."""
+
+    stream: str
+    end_s: float
+    cwnd_bytes: int
+    retransmits: int  # in the interval
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,8 @@ class Iperf3Run:
     started_at: float | None = None
     estimated: bool = False
     reverse: "Iperf3Run | None" = None
+    mss: int | None = None
+    windows: tuple[WindowReport, ...] = ()
 
 
 def read_json(text: str) -> list[Iperf3Run]:
@@ -97,14 +108,28 @@ def _run(result: _Object) -> Iperf3Run:
         protocol=protocol if isinstance(protocol, str) else None,
         started_at=_number(_part(start, "timestamp"), "timesecs"),
         reverse=reverse if reverse.received_bps is not None else None,
+        mss=_count(start, "tcp_mss") or _count(start, "tcp_mss_default"),
+        windows=tuple(_windows(result)),
     )
+
+
+def _windows(result: _Object) -> Iterator[WindowReport]:
+    for interval in _listed(result, "intervals"):
+        for stream in _listed(interval, "streams"):
+            cwnd, resent = _count(stream, "snd_cwnd"), _count(stream, "retransmits")
+            if cwnd and resent is not None:
+                yield WindowReport(str(stream.get("socket")), _number(stream, "end") or 0.0, cwnd, resent)
+
+
+def _listed(parent: _Object, key: str) -> list[_Object]:
+    children = parent.get(key)
+    return [child for child in children if isinstance(child, dict)] if isinstance(children, list) else []
 
 
 def _direction(result: _Object, suffix: str) -> Iperf3Run:
     end = _part(result, "end")
     sent, received, udp = (_part(end, name + suffix) for name in ("sum_sent", "sum_received", "sum"))
-    listed = result.get("intervals")
-    sums = [_part(interval, "sum" + suffix) for interval in (listed if isinstance(listed, list) else [])]
+    sums = [_part(interval, "sum" + suffix) for interval in _listed(result, "intervals")]
     intervals = [each for each in sums if each and not each.get("omitted")]
     loss = received if _number(received, "packets") else udp
     run = Iperf3Run(

@@ -13,6 +13,8 @@ SIGNATURE = Signature(
     advice="Something sporadic hits some trials and spares others. Start from what separates them, "
     "and compare a slow seed's evidence with a fast one's.",
     detect=lambda _: None,
+    collect="Save ss -tinom during, and nstat -asz after, both a fast run and a slow one.",
+    case="mesh-backlog",
 )
 
 _LEADS = 3

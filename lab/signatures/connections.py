@@ -1,5 +1,7 @@
 """Which TCP options each connection negotiated, for the signatures that look at options."""
 
+from lab.evidence.dossier import Dossier
+from lab.evidence.packets import Segment
 from lab.evidence.trial import SocketSample, Trial
 
 
@@ -21,3 +23,24 @@ def is_bare(sample: SocketSample) -> bool:
 def count(samples: list[SocketSample]) -> int:
     """Connections, whether one end of each was sampled or both."""
     return len({frozenset((sample.local, sample.peer)) for sample in samples})
+
+
+def describe(syn: Segment) -> str:
+    return f"{syn.source} > {syn.destination} [{syn.flags}] options {','.join(syn.options)}"
+
+
+def handshakes(dossier: Dossier) -> list[tuple[Segment | None, Segment]]:
+    """Each whole SYN, with None, and each whole SYN-ACK, with the SYN that it answers."""
+    found: list[tuple[Segment | None, Segment]] = []
+    for stream in dossier.streams:
+        if (syn := stream.syn) and not syn.options_cut:
+            if "A" not in syn.flags:
+                found.append((None, syn))
+            elif stream.peer_syn:
+                found.append((stream.peer_syn, syn))
+    return found
+
+
+def is_stripped(syn: Segment | None, answer: Segment) -> bool:
+    """As a SYN cookie without a timestamp answers."""
+    return syn is not None and {"sack", "wscale"} <= set(syn.options) and set(answer.options) <= {"mss"}

@@ -1,9 +1,13 @@
 """The congestion window falls to almost nothing, again and again, though nothing was lost."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 
+from msgspec.structs import replace
+
+from lab.evidence.dossier import Dossier
 from lab.evidence.trial import SocketSample, Trial
-from lab.signatures.signature import Sighting, Signature
+from lab.signatures.signature import Clue, Sighting, Signature
 
 _FLOOR_SEGMENTS = 3  # below a restart after idle (10) and BBR's probe of the round trip (4)
 _LOWEST_PEAK_SEGMENTS = 10
@@ -58,11 +62,28 @@ def detect(trial: Trial) -> Sighting | None:
     )
 
 
+def clues(dossier: Dossier) -> Iterator[Clue]:
+    trial = dossier.trial
+    if sighting := detect(trial):
+        yield Clue("sockets", "high", sighting)
+    for trace in trial.traces():
+        if not sighting and (falls := _falls(trace)):
+            summary = f"the cwnd of {trace[0].local} fell from {falls[0][0]} to {falls[0][1]} with no loss"
+            yield Clue("sockets", "low", Sighting(summary, {"socket": trace[0].name}))
+    for trace in dossier.iperf3_traces:
+        if sighting := detect(replace(trial, sockets=tuple(trace))):
+            yield Clue("iperf3", "medium", sighting)
+
+
 SIGNATURE = Signature(
     name="cwnd-collapse",
     advice="The stack takes a passing local send failure (ENOBUFS) for a timeout. It should shrink the "
     "window gently, by one segment or as for ECN. Until then, make failures rarer: a deeper "
     "transmit queue, or a larger MTU.",
     detect=detect,
+    clues=clues,
+    collect="On the sender, during the transfer, sample the window as fast as ss runs: "
+    "for i in $(seq 500); do ss -tinom dst PEER; done.",
+    case="enobufs-collapse",
     samples_needed=4 * _FEWEST_COLLAPSES,
 )

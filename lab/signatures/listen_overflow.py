@@ -1,7 +1,10 @@
 """A listener's SYN queue or accept queue was full."""
 
+from collections.abc import Iterator
+
+from lab.evidence.dossier import Dossier
 from lab.evidence.trial import Trial
-from lab.signatures.signature import Sighting, Signature
+from lab.signatures.signature import Clue, Sighting, Signature
 
 _COUNTERS = {
     "TcpExtTCPReqQFullDoCookies": "answered with a SYN cookie",
@@ -23,8 +26,23 @@ def detect(trial: Trial) -> Sighting | None:
     )
 
 
+def clues(dossier: Dossier) -> Iterator[Clue]:
+    if sighting := detect(dossier.trial):
+        yield Clue("counters", "high", sighting)
+    elif cookies := dossier.trial.counter("TcpExtSyncookiesSent"):  # also with tcp_syncookies = 2
+        summary = f"{cookies} connects were answered with a SYN cookie"
+        yield Clue("counters", "medium", Sighting(summary, {"TcpExtSyncookiesSent": cookies}))
+    if full := [listener for listener in dossier.listeners if listener.waiting > listener.backlog > 0]:
+        worst = max(full, key=lambda listener: listener.waiting)
+        summary = f"the queue of {worst.local} is full: {worst.waiting} for a backlog of {worst.backlog}"
+        yield Clue("sockets", "high", Sighting(summary, {"listener": worst.local, "backlog": worst.backlog}))
+
+
 SIGNATURE = Signature(
     name="listen-overflow",
     advice="Pass a larger backlog to listen(), and keep net.core.somaxconn at least as large.",
     detect=detect,
+    clues=clues,
+    collect="On the listener, run nstat -asz before and after a burst of connects, and ss -tln during it.",
+    case="mesh-backlog",
 )

@@ -1,13 +1,22 @@
 """Data sits in the send queue although nothing holds it back: nobody told TCP to push it."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 
+from msgspec.structs import replace
+
 from lab import units
+from lab.evidence.dossier import Dossier
+from lab.evidence.packets import address
+from lab.evidence.streams import Pause, Stream
 from lab.evidence.trial import SocketSample, Trial
-from lab.signatures.signature import Sighting, Signature
+from lab.signatures.signature import Clue, Confidence, Sighting, Signature
 
 _SHORTEST_STALL_MS = 30
 _LARGEST_PACKET_BYTES = 65536
+_FEWEST_PAUSES = 3
+_PROBE_TIMER_S = (0.195, 0.26)
+_LONGEST_DELAYED_ACK_S = 0.26
 
 
 def _free_to_send(sample: SocketSample) -> bool:
@@ -54,8 +63,10 @@ def detect(trial: Trial) -> Sighting | None:
         and _free_to_send(later)
         and _long_silent(later)
     ]
-    if not stalled:
-        return None
+    return _sighting(stalled) if stalled else None
+
+
+def _sighting(stalled: list[SocketSample]) -> Sighting:
     worst = max(stalled, key=lambda sample: sample.last_send_ms or 0)
     silent_s = (worst.last_send_ms or 0) / 1e3
     return Sighting(
@@ -73,11 +84,91 @@ def detect(trial: Trial) -> Sighting | None:
     )
 
 
+def _round_trip_s(stream: Stream) -> float | None:
+    if address(stream.source) == address(stream.destination):
+        return 0.0
+    return stream.handshake_s
+
+
+def _released_by_delayed_ack(pause: Pause, stream: Stream) -> bool:
+    """In flight were only full segments, too few to fill a window, and their late ACK freed the rest."""
+    if pause.acked_after_s is None or pause.missed_bytes or stream.retransmits:
+        return False
+    known = [each for each in (_round_trip_s(stream), stream.quickest_ack_s) if each is not None]
+    if (
+        not known
+        or not _SHORTEST_STALL_MS / 1e3 + 4 * min(known) <= pause.acked_after_s <= _LONGEST_DELAYED_ACK_S
+    ):
+        return False
+    flight = pause.flight_bytes or pause.last_bytes
+    mss = stream.mss or stream.largest_bytes
+    return (
+        pause.silent_s - pause.acked_after_s < pause.acked_after_s / 8
+        and flight <= min(2 * mss, _LARGEST_PACKET_BYTES)
+        and (pause.room_bytes is None or pause.room_bytes >= pause.next_bytes)
+        and (not pause.pushed or pause.last_bytes % mss == 0)  # after a short one, it is Nagle's rule
+    )
+
+
+def _released_by_timer(pause: Pause, stream: Stream) -> bool:
+    """All was acknowledged at once, and the rest came one probe timer later."""
+    return (
+        pause.acked_after_s is not None
+        and _PROBE_TIMER_S[0] <= pause.silent_s - pause.acked_after_s <= _PROBE_TIMER_S[1]
+        and (_round_trip_s(stream) or 0) < _PROBE_TIMER_S[0] / 4
+    )
+
+
+def _from_packets(stream: Stream) -> Iterator[Clue]:
+    late = [pause for pause in stream.pauses if _released_by_delayed_ack(pause, stream)]
+    timed = [pause for pause in stream.pauses if _released_by_timer(pause, stream)]
+    # PSH ends a write. After it, a pause of 200 ms may as well be the program's own.
+    telling = late + [pause for pause in timed if not pause.pushed and _round_trip_s(stream) is not None]
+    if pauses := late + timed:
+        silent_s = sum(pause.silent_s for pause in pauses)
+        costly = silent_s >= stream.active_s / 2
+        confidence: Confidence = "low"
+        if telling and (costly or (stream.skipped_bytes > stream.data_bytes and len(telling) >= 2)):
+            confidence = "high" if len(late) >= _FEWEST_PAUSES else "medium"
+        summary = (
+            f"{stream.source} paused {len(pauses)} times in mid-message with the window open, for "
+            f"{units.show(silent_s, 's')} in all: {len(late)} until a delayed ACK, "
+            f"{len(timed)} for about 200 ms"
+        )
+        evidence = {"stream": stream.name, "pauses": len(pauses), "silent_s": round(silent_s, 6)}
+        yield Clue("packets", confidence, Sighting(summary, evidence))
+    if stream.ends_unpushed_s >= 1 and not stream.skipped_bytes:
+        summary = (
+            f"{stream.source} stopped in mid-message, with no PSH and all acknowledged, for the last "
+            f"{units.show(stream.ends_unpushed_s, 's')}"
+        )
+        yield Clue("packets", "medium", Sighting(summary, {"stream": stream.name}))
+
+
+def clues(dossier: Dossier) -> Iterator[Clue]:
+    trial = dossier.trial
+    # With neither the window nor the timer shown, a closed window looks the same.
+    clear = tuple(
+        s for s in trial.sockets if not s.backoff and (s.peer_window_bytes or s.options is not None)
+    )
+    if sighting := detect(replace(trial, sockets=clear)):
+        yield Clue("sockets", "high", sighting)
+    elif held := [sample for sample in clear if _free_to_send(sample) and _long_silent(sample)]:
+        confidence: Confidence = "medium" if any(not s.unacked for s in held) or len(held) > 1 else "low"
+        yield Clue("sockets", confidence, _sighting(held))
+    for stream in dossier.streams:
+        yield from _from_packets(stream)
+
+
 SIGNATURE = Signature(
     name="push-stall",
     advice="The last piece of a write was marked as having more to come. With splice(), use a kernel with "
     'commit ae62ca7b0321 ("tcp: fix MSG_SENDPAGE_NOTLAST logic"); until then pass splice() the exact '
     "length in the pipe, or use send(). Otherwise look for a stray MSG_MORE or SPLICE_F_MORE.",
     detect=detect,
+    clues=clues,
+    collect="On the sender, while it is slow: for i in $(seq 200); do ss -tinom dst PEER; done. "
+    "Capture there too, from before the connection opens: tcpdump -s 128 -w trace.pcap host PEER.",
+    case="splice-stall",
     samples_needed=1,
 )

@@ -1,20 +1,29 @@
 """The retransmission timer keeps firing, and nothing is resent."""
 
+from collections.abc import Iterator
+
 from lab import units
+from lab.evidence.dossier import Dossier
 from lab.evidence.packets import read_segments
 from lab.evidence.trial import SocketSample, Trial
-from lab.signatures.signature import Sighting, Signature
+from lab.signatures.signature import Clue, Sighting, Signature
 
 # On a dead path each timeout sends a segment, so a socket is silent for one RTO at most, and timers
 # run up to an eighth late. One that cannot resend has been silent for all its earlier timeouts too.
 _LONGEST_HEALTHY_SILENCE_RTOS = 1.25
 _FEWEST_TIMEOUTS = 2
 _SHORTEST_RTO_S = 0.2
+_BEFORE_FIN = ("ESTAB", "CLOSE-WAIT")
+_LONGEST_HEALTHY_NEGLECT_S = 3  # several timeouts of any ordinary path
+_FEWEST_REFUSALS = 3
 
 
 def _stalled(sample: SocketSample) -> bool:
+    # Resending a SYN or a lone FIN does not count as sending, so those sockets only look silent.
+    handshake = sample.state.startswith("SYN") or (sample.unacked == 1 and sample.state not in _BEFORE_FIN)
     return (
         bool(sample.unacked and sample.rto_us)
+        and not handshake
         and sample.peer_window_bytes != 0
         and (sample.backoff or 0) >= _FEWEST_TIMEOUTS
         and 1e3 * (sample.last_send_ms or 0) > _LONGEST_HEALTHY_SILENCE_RTOS * (sample.rto_us or 0)
@@ -62,11 +71,44 @@ def detect(trial: Trial) -> Sighting | None:
     )
 
 
+def _from_packets(dossier: Dossier) -> Iterator[Clue]:
+    """Seen from the receiver, a path that died looks the same, so a capture alone is never sure."""
+    worst = max(dossier.streams, key=lambda stream: stream.longest_neglect_s, default=None)
+    if worst and worst.longest_neglect_s >= _LONGEST_HEALTHY_NEGLECT_S + 10 * (worst.handshake_s or 0):
+        summary = (
+            f"{worst.destination} reported a hole, and {worst.source} sent nothing for "
+            f"{units.show(worst.longest_neglect_s, 's')}"
+        )
+        evidence = {"stream": worst.name, "silent_s": round(worst.longest_neglect_s, 3)}
+        backed_off = worst.timeouts >= _FEWEST_TIMEOUTS  # it does resend, at ever longer intervals
+        yield Clue("packets", "low" if backed_off else "medium", Sighting(summary, evidence))
+    elif left := [s for s in dossier.streams if s.hole_reported and s.unacked_bytes > 1 and not s.reset]:
+        summary = f"the capture ends while {left[0].destination} waits for {left[0].source} to fill a hole"
+        yield Clue("packets", "low", Sighting(summary, {"stream": left[0].name}))
+
+
+def clues(dossier: Dossier) -> Iterator[Clue]:
+    trial = dossier.trial
+    if sighting := detect(trial):
+        evidence = {key: value for key, value in sighting.evidence.items() if not key.startswith("TcpExt")}
+        yield Clue("sockets", "high", Sighting(sighting.summary, evidence))
+    if refused := trial.counter("TcpExtTCPWqueueTooBig"):
+        evidence = {name: trial.counter(name) for name in ("TcpExtTCPWqueueTooBig", "TcpExtTCPRetransFail")}
+        summary = f"tcp_fragment() refused {refused} times to split a packet (TCPWqueueTooBig)"
+        yield Clue(
+            "counters", "medium" if refused >= _FEWEST_REFUSALS else "low", Sighting(summary, evidence)
+        )
+    yield from _from_packets(dossier)
+
+
 SIGNATURE = Signature(
     name="retransmit-stall",
     advice="If TCPWqueueTooBig moved, tcp_fragment() refuses to split a packet of an over-full send buffer: "
     'use a kernel with commit b617158dc096 ("tcp: be more careful in tcp_fragment()"). Until then, '
     "raise SO_SNDBUF and the first value of net.ipv4.tcp_wmem to 128 KiB or more.",
     detect=detect,
+    clues=clues,
+    collect="On the sender, while a transfer hangs: ss -tinom; nstat -asz.",
+    case="tcp-fragment",
     samples_needed=1,
 )

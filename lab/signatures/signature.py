@@ -1,11 +1,12 @@
 """A signature names a cause from evidence alone. It never knows which kernel or scenario it is looking at."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
+from lab.evidence.dossier import Dossier
 from lab.evidence.trial import Trial
 
 
@@ -21,12 +22,27 @@ class Sighting(NamedTuple):
     evidence: dict[str, Any]
 
 
+Confidence = Literal["high", "medium", "low"]
+
+
+class Clue(NamedTuple):
+    """A sighting in a user's files. With `low`, a healthy system could show the same."""
+
+    source: Literal["sockets", "counters", "packets", "iperf3"]
+    confidence: Confidence
+    sighting: Sighting
+
+
 @dataclass(frozen=True, kw_only=True)
 class Signature:
     name: str
     advice: str
     detect: Callable[[Trial], Sighting | None]
     samples_needed: int = 0  # of one socket. With fewer, a trial says nothing either way
+    # For `diagnose`: what `detect` and the other kinds of evidence show, and what would settle a doubt.
+    clues: Callable[[Dossier], Iterable[Clue]] = lambda _: ()
+    collect: str = ""
+    case: str | None = None  # of `tcplab reproduce`
 
     def can_see(self, trial: Trial) -> bool:
         return max(map(len, trial.traces()), default=0) >= self.samples_needed

@@ -1,0 +1,74 @@
+"""What a capture shows of each direction of each connection, gathered in one pass by `tracker`."""
+
+from msgspec import Struct
+
+from lab.evidence.packets import Segment
+
+
+class Pause(Struct, kw_only=True, gc=False):
+    """A sender fell silent after a large segment, and went on with new data though it was asked for none."""
+
+    silent_s: float
+    last_bytes: int  # of the segment before it
+    pushed: bool  # that segment had PSH
+    missed_bytes: int  # sent between the two, and not captured
+    flight_bytes: int | None  # unacknowledged until the last ACK
+    acked_after_s: float | None  # from its start to the ACK of all that was sent
+    room_bytes: int | None  # left in the peer's window until that ACK; at least, if the scale is unknown
+    next_bytes: int
+    next_pushed: bool
+
+
+class Stream(Struct, kw_only=True, gc=False):
+    """The segments from `source` to `destination`, and what the peer answered to them."""
+
+    source: str
+    destination: str
+    syn: Segment | None = None  # or SYN-ACK
+    peer_syn: Segment | None = None
+    handshake_s: float | None = None  # a whole round trip, wherever the capture was taken
+    quickest_ack_s: float | None = None  # only the part of one that lies beyond the capture
+
+    data_packets: int = 0
+    data_bytes: int = 0
+    first_data_s: float = 0.0
+    last_data_s: float = 0.0
+    largest_bytes: int = 0
+    largest_flight_bytes: int = 0
+    skipped_bytes: int = 0  # lost before the capture, or missed by it
+    late_bytes: int = 0  # resent or reordered
+    retransmits: int = 0
+    timeouts: int = 0  # retransmits after a silence
+
+    sacks: int = 0
+    acks_cut: bool = False  # some may have lost a SACK block to the snap length
+    duplicate_acks: int = 0  # since the last ACK of new data
+    loss_signals: int = 0  # runs of three duplicate ACKs
+    hole_reported: bool = False  # by the latest ACK
+    unacked_bytes: int = 0
+    longest_neglect_s: float = 0.0  # a reported hole waited, and the sender sent no data at all
+    reset: bool = False
+
+    largest_window_bytes: int = 0
+    window_full_s: float = 0.0
+    closings: int = 0
+    closed_s: float = 0.0
+
+    pauses: tuple[Pause, ...] = ()
+    ends_unpushed_s: float = 0.0  # the capture went on for so long after a last segment without PSH
+
+    @property
+    def name(self) -> str:
+        return f"{self.source} > {self.destination}"
+
+    @property
+    def active_s(self) -> float:
+        return self.last_data_s - self.first_data_s
+
+    @property
+    def mss(self) -> int | None:
+        """The payload of a full segment, if the handshake was captured."""
+        if not (self.syn and self.syn.mss and self.peer_syn and self.peer_syn.mss):
+            return None
+        stamped = "ts" in self.syn.options and "ts" in self.peer_syn.options
+        return max(min(self.syn.mss, self.peer_syn.mss) - 12 * stamped, 1)

@@ -1,0 +1,172 @@
+"""tcpdump's text as segments: today's `Flags [P.], seq 1:9`, the `P 1:9(8)` of before 4.0, and -q."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice, pairwise
+
+from msgspec.structs import replace
+
+from lab.evidence.packets import Segment, distance, endpoint
+
+_TIME = r"(?:\d{4}-\d\d-\d\d +)?(?P<time>\d\d:\d\d:\d\d\.\d{3,9}|\d{9,11}\.\d{3,9})"
+_START = re.compile(rf"\s*(?:\d{{1,10}} +)?(?:{_TIME}\s|IP6? \S|[\w.:-]+\.\w+ > [\w.:-]+\.\w+: )")
+# A ">" that a mail wrapped to the start of a line is taken for a quote, and lost.
+_ENDS = re.compile(
+    r"(?<!\S)([\w.:-]{1,253})\.([\w-]{1,32}) (?:> )?([\w.:-]{1,253})\.([\w-]{1,32}): "
+    r"(?=Flags \[|tcp \d|[SFPRUWE.]{1,7} )"
+)
+_NEW = re.compile(
+    r"Flags \[(?P<flags>[\w.]*)\],(?: cksum [^,]*,)?(?: seq (?P<seq>\d{1,10})(?::(?P<end>\d{1,10}))?,)?"
+    r"(?: ack (?P<ack>\d{1,10}),)? win (?P<window>\d{1,5}),(?: urg \d+,)?"
+    r"(?: options \[(?P<options>.*)\],)? length (?P<size>\d{1,7})"
+)
+_OLD = re.compile(
+    r"(?P<flags>[SFPRUWE.]+),? (?:\[[^\]]*\] |cksum [^)]*\),? )?"
+    r"(?:(?P<seq>\d{1,10}):(?P<end>\d{1,10})\((?P<size>\d{1,7})\) )?(?:ack (?P<ack>\d{1,10}) )?"
+    r"win (?P<window>\d{1,5})(?: urg \d+)?(?: <(?P<options>[^>]*)>|(?! ?[<\d]))"
+)
+_QUIET = re.compile(r"tcp (\d{1,7})")
+_LOOKS_LIKE_TCP = re.compile(r"Flags \[(?!none|DF)|proto TCP| win \d|\[\|tcp\]")
+_IP_ID = re.compile(r"\bid (\d{1,5})[,)]")
+_MSS, _SCALE = re.compile(r"mss (\d{1,5})"), re.compile(r"wscale (\d{1,3})")
+_SACK = re.compile(r"sack (?:sack )?\d+ ?\{\d{1,10}:(\d{1,10})\}")
+_HEX_DUMP = re.compile(r"\s+0x[0-9a-f]{4}: ")
+_DROPPED = re.compile(r"(\d{1,20}) packets? dropped by kernel")
+_NAMES = {"mss ": "mss", "sackOK": "sack", "TS val": "ts", "timestamp ": "ts", "wscale": "wscale"}
+_FLAGS = dict(zip("FSRP.UEW", "FSRPAUEC", strict=True))
+_LONGEST_LINE = 2000
+_MOST_LINES_A_PACKET = 8
+_MOST_NUMBERINGS = 200_000
+_DAY_S = 86400
+
+
+class _Numbering:
+    """Without -S, tcpdump prints a direction's first number in full, and the rest relative to it."""
+
+    __slots__ = ("first", "relative", "syn")
+
+    def __init__(self, first: int, *, syn: bool) -> None:
+        self.first, self.syn = first, syn
+        self.relative: bool | None = None
+
+    def absolute(self, number: int) -> int:
+        if number - self.first in (0, 1) and not self.relative:  # a handshake's are in full either way
+            return number
+        if self.relative is None:
+            from_first, from_zero = abs(distance(number, self.first)), abs(distance(number, 0))
+            # Lines from the middle of a listing are all relative, and need no mending.
+            sure = self.syn or from_first > 2**26 or (self.first > 2**20 and 16 * from_zero < from_first)
+            self.relative = from_zero < from_first and sure
+        return (number + self.first) % 2**32 if self.relative else number
+
+
+def _awaits_addresses(lines: list[str]) -> bool:
+    """With -v, and in a mail, they may start a second line."""
+    return bool(lines) and not _ENDS.search(" ".join(" ".join(lines).split()) + " ")
+
+
+class Listing:
+    """Its counts are complete once `segments` has run out."""
+
+    def __init__(self) -> None:
+        self.started = self.quiet = self.unreadable = self.untimed = self.dropped = 0
+        self._numberings: dict[tuple[str, str], _Numbering] = {}
+
+    def segments(self, packets: Iterable[list[str]]) -> Iterator[Segment]:
+        found = filter(None, map(self._packet, packets))
+        start = list(islice(found, 200))
+        times = [segment.time_s for segment in start]
+        backwards = sum(later < earlier for earlier, later in pairwise(times))
+        since_previous = bool(times) and max(times) < 3600 and 5 * backwards > len(times)  # -ttt
+        offset_s = last_s = 0.0
+        for segment in chain(start, found):
+            if not since_previous and segment.time_s + offset_s < last_s - _DAY_S / 2:
+                offset_s += _DAY_S
+            last_s = segment.time_s + offset_s
+            yield replace(segment, time_s=last_s) if offset_s else segment
+            offset_s = last_s if since_previous else offset_s
+
+    def _packet(self, lines: list[str]) -> Segment | None:
+        """A mail wraps between words, and a terminal anywhere."""
+        spaced = " ".join(" ".join(lines).split())
+        for text in (spaced, *(["".join(line.rstrip("\n") for line in lines)] if len(lines) > 1 else ())):
+            for ends in _ENDS.finditer(text):
+                at = ends.end()
+                if fields := _NEW.match(text, at) or _OLD.match(text, at):
+                    return self._segment(text, ends, fields)
+                if _QUIET.match(text, at):
+                    self.quiet += 1
+                    return None
+        self.unreadable += bool(_LOOKS_LIKE_TCP.search(spaced) or _ENDS.search(spaced))
+        return None
+
+    def _segment(self, text: str, ends: re.Match[str], fields: re.Match[str]) -> Segment:
+        source, destination = endpoint(ends[1], ends[2]), endpoint(ends[3], ends[4])
+        marks = fields["flags"].replace(".", "") + ("." if fields["ack"] else "")
+        options, syn = fields["options"] or "", "S" in marks
+        seq = self._number((source, destination), fields["seq"], syn=syn)
+        ack = self._number((destination, source), fields["ack"], first_after=not syn)
+        sack = _SACK.search(options) if "{" in options else None
+        mss, scale = (_MSS.search(options), _SCALE.search(options)) if syn else (None, None)
+        ip_id = _IP_ID.search(text, 0, ends.start()) or _IP_ID.search(text, fields.end(), fields.end() + 30)
+        size = int(fields["end"]) - int(fields["seq"]) if fields["end"] else int(fields["size"] or 0)
+        return Segment(
+            time_s=self._time_s(text),
+            source=source,
+            destination=destination,
+            flags="".join(flag for mark, flag in _FLAGS.items() if mark in marks),
+            seq=seq,
+            ack=ack,
+            window=int(fields["window"]),
+            payload_bytes=size % 2**32,
+            options=tuple(name for word, name in _NAMES.items() if word in options),
+            options_cut="[|" in options,
+            mss=int(mss[1]) if mss else None,
+            window_scale=int(scale[1]) if scale else None,
+            sacked_to=self._number((destination, source), sack[1]) if sack else None,
+            ip_id=int(ip_id[1]) if ip_id else None,
+        )
+
+    def _number(
+        self, direction: tuple[str, str], text: str | None, *, syn: bool = False, first_after: bool = False
+    ) -> int:
+        """0 where none was printed, as for the `seq` of a bare ACK."""
+        if text is None:
+            return 0
+        number, numbering = int(text), self._numberings.get(direction)
+        if numbering and not syn:
+            return numbering.absolute(number)
+        if len(self._numberings) >= _MOST_NUMBERINGS:
+            self._numberings = dict(islice(self._numberings.items(), _MOST_NUMBERINGS // 2, None))
+        self._numberings[direction] = _Numbering(number - first_after, syn=syn)
+        return number
+
+    def _time_s(self, text: str) -> float:
+        start = _START.match(text)
+        if not start or not start["time"]:
+            self.untimed += 1
+            return 0.0
+        if ":" not in start["time"]:
+            return float(start["time"])
+        hours, minutes, seconds = start["time"].split(":")
+        return 3600 * int(hours) + 60 * int(minutes) + float(seconds)
+
+    def packets(self, lines: Iterable[str], other: Callable[[str], None]) -> Iterator[list[str]]:
+        """Each packet's lines. Whatever does not start a packet goes to `other` too."""
+        held: list[str] = []
+        for line in lines:
+            short = len(line) < _LONGEST_LINE
+            start = short and _START.match(line)
+            if start and (start["time"] or line.startswith("IP") or not _awaits_addresses(held)):
+                if held:
+                    yield held
+                held = [line]
+                self.started += " > " in line or " IP" in line
+            elif not _HEX_DUMP.match(line):
+                other(line)
+                if held and short and line.strip() and len(held) < _MOST_LINES_A_PACKET:
+                    held.append(line)
+                if short and (dropped := _DROPPED.match(line)):
+                    self.dropped += int(dropped[1])
+        if held:
+            yield held

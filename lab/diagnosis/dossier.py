@@ -28,11 +28,17 @@ def assemble(exhibits: Sequence[Exhibit]) -> tuple[Dossier, list[str]]:
         for each in (run, run.reverse)
         if each
     ]
+    # A capture may come twice, as a file and as tcpdump's text.
+    streams = {
+        (s.name, s.syn and s.syn.seq, s.data_packets, s.data_bytes): s
+        for each in exhibits
+        for s in each.streams
+    }
     dossier = Dossier(
         trial=Trial(seed=0, duration_s=0, sockets=tuple(_samples(exhibits)), counters=counters),
         readings=hosts,
         listeners=tuple(listener for exhibit in exhibits for listener in exhibit.sockets.listeners),
-        streams=tuple(stream for exhibit in exhibits for stream in exhibit.streams),
+        streams=tuple(streams.values()),
         iperf3_traces=tuple(_trace(test, run) for test, run in tests if run.windows),
         iperf3_losses=tuple(loss for test, run in tests if (loss := _loss(test, run))),
     )
@@ -42,7 +48,7 @@ def assemble(exhibits: Sequence[Exhibit]) -> tuple[Dossier, list[str]]:
 def _samples(exhibits: Sequence[Exhibit]) -> Iterator[SocketSample]:
     """A socket that is in several files has them in the order of its own progress, whatever their names."""
     samples = (
-        replace(sample, local=f"{sample.local}.{number}")
+        replace(sample, local=f"{sample.local}.{number}", peer=f"{sample.peer}.{number}")
         if sample.local == sample.peer
         else sample  # unnamed
         for number, exhibit in enumerate(exhibits, 1)

@@ -165,10 +165,10 @@ def _read_text(source: Source, exhibit: Exhibit) -> None:
             text.left_out and bool(exhibit.file.kinds),
             f"beside the packets, only {_PROBED_LINES:,} lines were read; give each tool a file of its own",
         )
-        quiet = {"tcp_packets": tracker.packets + listing.quiet} | (
-            {} if tracker.packets else {"retransmits": None}
-        )
-        _add_packets(exhibit, "tcpdump", tracker, **quiet)
+        if tracker.packets:
+            _add_packets(exhibit, "tcpdump", tracker, tcp_packets=tracker.packets + listing.quiet)
+        else:
+            exhibit.holds("tcpdump", tcp_packets=listing.quiet, retransmits=None)
         exhibit.warn(
             listing.quiet, f"{listing.quiet} packets were printed with -q, which hides all but their size"
         )

@@ -49,7 +49,6 @@ class Stream(Struct, kw_only=True, gc=False):
     longest_neglect_s: float = 0.0  # a reported hole waited, and the sender sent no data at all
     reset: bool = False
 
-    largest_window_bytes: int = 0
     window_full_s: float = 0.0
     closings: int = 0
     closed_s: float = 0.0

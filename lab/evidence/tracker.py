@@ -67,8 +67,6 @@ class _Sender:
         beyond = segment.sacked_to is not None and distance(segment.sacked_to, segment.ack) > 0
         stream.hole_reported = bool(window) and (beyond or stream.duplicate_acks >= 3)
         self.window = window
-        if window > stream.largest_window_bytes:
-            stream.largest_window_bytes = window
         if window:
             self.reopen(now_s)
         elif self.closed_since_s is None and not syn and "F" not in segment.flags:

@@ -90,7 +90,7 @@ def _rows(lines: list[str]) -> Iterator[tuple[str, list[str], bool]]:
             continue
         if group:
             yield group, words, False
-        kind = _NUMBERS if text[:1].isdecimal() else _WORDS
+        kind = _NUMBERS if text.lstrip("-")[:1].isdecimal() else _WORDS
         group, words = (heading[1], text.split()) if heading and kind.fullmatch(text) else ("", [])
     if group:
         yield group, words, True

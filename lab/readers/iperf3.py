@@ -1,6 +1,5 @@
 """iperf3's results: `--json` from 3.0 on, and `--json-stream`."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ from lab.errors import InputError
 from lab.readers.json_documents import read_documents
 
 _Object = dict[str, Any]
+_LARGEST_NUMBER = 1e30
 _REVERSE = "_bidir_reverse"
 
 
@@ -104,7 +104,7 @@ def _run(result: _Object) -> Iperf3Run:
     protocol = _part(start, "test_start").get("protocol")
     return replace(
         forward,
-        error=str(result["error"]) if result.get("error") else forward.error,
+        error=_text(result["error"]) if result.get("error") else forward.error,
         protocol=protocol if isinstance(protocol, str) else None,
         started_at=_number(_part(start, "timestamp"), "timesecs"),
         reverse=reverse if reverse.received_bps is not None else None,
@@ -118,7 +118,7 @@ def _windows(result: _Object) -> Iterator[WindowReport]:
         for stream in _listed(interval, "streams"):
             cwnd, resent = _count(stream, "snd_cwnd"), _count(stream, "retransmits")
             if cwnd and resent is not None:
-                yield WindowReport(str(stream.get("socket")), _number(stream, "end") or 0.0, cwnd, resent)
+                yield WindowReport(_text(stream.get("socket")), _number(stream, "end") or 0.0, cwnd, resent)
 
 
 def _listed(parent: _Object, key: str) -> list[_Object]:
@@ -181,6 +181,11 @@ def _from_intervals(run: Iperf3Run, intervals: list[_Object]) -> Iperf3Run:
     )
 
 
+def _text(value: object) -> str:
+    """JSON can spell half a character, which nothing can print."""
+    return str(value).encode(errors="replace").decode()
+
+
 def _part(parent: object, key: str) -> _Object:
     child = parent.get(key) if isinstance(parent, dict) else None
     return child if isinstance(child, dict) else {}
@@ -190,8 +195,8 @@ def _number(parent: _Object, key: str) -> float | None:
     value = parent.get(key)
     if value is None:
         return None
-    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
-        raise InputError(f'"{key}" is {value!r}, where iperf3 writes a number; use its output unedited')
+    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < _LARGEST_NUMBER:
+        raise InputError(f'"{key}" is {value!r:.40}, where iperf3 writes a number; use its output unedited')
     return float(value)
 
 

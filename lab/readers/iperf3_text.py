@@ -9,12 +9,12 @@ from lab.readers.iperf3 import Iperf3Run, WindowReport
 _REPORT = re.compile(
     r"\[\s*(?P<stream>\d+|SUM)\](?:\[(?P<way>[TR]X-[CS])\])?\s+"
     r"(?P<start>\d+(?:\.\d+)?)\s*-\s*(?P<end>\d+(?:\.\d+)?)\s+sec\s+"
-    r"[\d.]+\s+[KMGT]?Bytes\s+(?P<rate>\d+(?:\.\d+)?)\s+(?P<prefix>[KMGT]?)(?P<unit>bits|Bytes)/sec(?P<rest>.*)"
+    r"[\d.]+\s+[KMGT]?Bytes\s+(?P<rate>\d{1,20}(?:\.\d+)?)\s+(?P<prefix>[KMGT]?)(?P<unit>bits|Bytes)/sec(?P<rest>.*)"
 )
 _RULE = re.compile(r"(?:- ){5}")
 _NEW_RUN = re.compile(r"Connecting to host|Accepted connection from")
 _ERROR = re.compile(r"iperf3: (?:error|interrupt) - (.*)")
-_LOSS = re.compile(r"(\d+)/\s*(\d+)\s+\(")
+_LOSS = re.compile(r"(?<!\d)(\d{1,20})/\s*(\d{1,20})\s+\(")
 _WINDOW = re.compile(r"\s+(\d{1,12})\s+(\d{1,12}(?:\.\d+)?)\s+([KMGT]?)Bytes")
 _POWERS = {"": 0, "K": 1, "M": 2, "G": 3, "T": 4}
 
@@ -90,7 +90,9 @@ def _report(match: re.Match[str]) -> _Report:
         role,
         float(match["end"]) - float(match["start"]),
         float(match["rate"]) * (1000**power if match["unit"] == "bits" else 8 * 1024**power),
-        int(words[0]) if role == "sender" and not loss and words[0].isdecimal() else None,
+        int(words[0])
+        if role == "sender" and not loss and words[0].isdecimal() and len(words[0]) <= 20
+        else None,
         (int(loss[1]), int(loss[2])) if loss else None,
         WindowReport(match["stream"], float(match["end"]), cwnd_bytes, int(window[1])) if window else None,
     )

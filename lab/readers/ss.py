@@ -94,11 +94,12 @@ def _add(record: _Record, shown: ss_fields.Shown, found: Sockets) -> None:
     local, peer = map(ss_fields.normal_end, record.ends or (stray, stray))
     if record.state == "LISTEN" and record.ends:
         found.listeners.append(Listener(local=local, waiting=record.queues[0], backlog=record.queues[1]))
-    elif any(word.startswith(("rto:", "rtt:")) for word in record.words):
+    # A socket from a SYN cookie has no rtt yet, and an rto of 3 s, which ss leaves out.
+    elif record.state != "UNCONN" and any(w.startswith(("rto:", "rtt:", "mss:")) for w in record.words):
         if record.cut:
             shown = ss_fields.Shown(shown.options and "cwnd:" in " ".join(record.words), False, False)
         state = record.state or "UNKNOWN"
-        if state == "UNKNOWN" and not any(word.startswith("rtt:") for word in record.words):
+        if state == "UNKNOWN" and not any(word.startswith(("rtt:", "bytes_")) for word in record.words):
             state = "SYN-SENT"  # nothing has come back yet
         found.samples.append(ss_fields.sample(found.snapshots, local, peer, state, record.words, shown))
 

@@ -79,6 +79,7 @@ def normal_end(end: str) -> str:
 def sample(time_s: float, local: str, peer: str, state: str, words: list[str], shown: Shown) -> SocketSample:
     values = {key: value for key, _, value in (word.partition(":") for word in words) if value}
     fields: dict[str, Any] = {"backoff": 0, "unacked": 0, "sacked": 0, "lost": 0}
+    fields |= {"rto_us": 3_000_000} if "mss" in values else {}
     fields |= {"peer_window_bytes": 0} if shown.window and not state.startswith("SYN") else {}
     fields |= {"notsent_bytes": 0, "last_send_ms": 0} if shown.unsent else {}
     for name, (key, factor) in _NUMBERS.items():
@@ -105,7 +106,7 @@ def sample(time_s: float, local: str, peer: str, state: str, words: list[str], s
         state=state,
         timer=_TIMERS.get(values.get("timer", "").lstrip("(").partition(",")[0]),
         options=tuple(o for o in ("sack", "ts", "wscale", "ecn") if o in named) if shown.options else None,
-        scaled="wscale" in values if "rto" in values else None,
+        scaled="wscale" in values if values.keys() & {"rto", "mss"} else None,
         congestion=next((word for word in words if word in _CONGESTION), None),
         ca_state=_ca_state(fields, resending),
         retransmits=retransmits,

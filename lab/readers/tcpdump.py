@@ -8,8 +8,12 @@ from msgspec.structs import replace
 
 from lab.evidence.packets import Segment, distance, endpoint
 
-_TIME = r"(?:\d{4}-\d\d-\d\d +)?(?P<time>\d\d:\d\d:\d\d\.\d{3,9}|\d{9,11}\.\d{3,9})"
-_START = re.compile(rf"\s*(?:\d{{1,10}} +)?(?:{_TIME}\s|IP6? \S|[\w.:-]+\.\w+ > [\w.:-]+\.\w+: )")
+_TIME = r"(?:\d{4}-\d\d-\d\d +)?-?(?P<time>\d\d:\d\d:\d\d\.\d{3,9}|\d{9,11}\.\d{3,9})"
+# With -t, a line starts with what -i any or -e prints.
+_LINK = r"(?:\S{1,16} +)?(?:In|Out|[BMP]) +(?:IP|ifindex)|(?:[0-9a-f]{2}:){5}[0-9a-f]{2} (?:>|\(oui)"
+_START = re.compile(
+    rf"\s*(?:\d{{1,10}} +)?(?:{_TIME}\s|(?P<untimed>IP6? \S|{_LINK})|[\w.:-]+\.\w+ > [\w.:-]+\.\w+: )"
+)
 # A ">" that a mail wrapped to the start of a line is taken for a quote, and lost.
 _ENDS = re.compile(
     r"(?<!\S)([\w.:-]{1,253})\.([\w-]{1,32}) (?:> )?([\w.:-]{1,253})\.([\w-]{1,32}): "
@@ -146,6 +150,8 @@ class Listing:
         if not start or not start["time"]:
             self.untimed += 1
             return 0.0
+        if f"-{start['time']}" in start[0]:  # -ttt, for a packet that another CPU stamped earlier
+            return 0.0
         if ":" not in start["time"]:
             return float(start["time"])
         hours, minutes, seconds = start["time"].split(":")
@@ -157,7 +163,7 @@ class Listing:
         for line in lines:
             short = len(line) < _LONGEST_LINE
             start = short and _START.match(line)
-            if start and (start["time"] or line.startswith("IP") or not _awaits_addresses(held)):
+            if start and (start["time"] or start["untimed"] or not _awaits_addresses(held)):
                 if held:
                     yield held
                 held = [line]

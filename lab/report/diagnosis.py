@@ -45,22 +45,29 @@ def _cause(cause: Cause) -> Iterator[RenderableType]:
     yield Text()
 
 
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + "s" * (number != 1)
+
+
 def _contents(file: File) -> str:
     facts, parts = file.facts, []
     for kind in file.kinds:
         if kind == "ss":
-            counts = f"{facts['distinct_sockets']} TCP sockets with details in {facts['snapshots']} snapshots"
+            counts = f"{_count(facts['distinct_sockets'], 'TCP socket')} with details in "
+            counts += _count(facts["snapshots"], "snapshot")
         elif kind == "counters":
             counts = f"{len(facts['counters'])} of them"
         elif kind == "iperf3":
             rates = sorted(run["received_bps"] for run in facts["runs"] if run["received_bps"] is not None)
             ends = dict.fromkeys(units.show(rate, "bit/s") for rate in rates[:1] + rates[-1:])
-            counts = f"{len(facts['runs'])} runs" + (f", received {' to '.join(ends)}" if ends else "")
+            counts = _count(len(facts["runs"]), "run") + (f", received {' to '.join(ends)}" if ends else "")
         elif kind == "run":
             counts = f"{facts['trials']} trials, verdict {facts['verdict'] or 'not reached'}"
         else:
             resent = facts["retransmits"]
-            counts = f"{facts['tcp_packets']} TCP packets" + ("" if resent is None else f", {resent} resent")
+            counts = _count(facts["tcp_packets"], "TCP packet") + (
+                "" if resent is None else f", {resent} resent"
+            )
         parts.append(f"{kind}, {counts}")
     return "; ".join(parts) or file.kind
 

@@ -29,7 +29,10 @@ def clues(dossier: Dossier) -> Iterator[Clue]:
     losses: list[tuple[Literal["sockets", "counters", "packets", "iperf3"], str, int, int]] = [
         *(("iperf3", each.test, each.lost, each.sent) for each in dossier.iperf3_losses),
         *(("packets", s.name, s.retransmits, s.data_packets) for s in dossier.streams),
-        *(("sockets", s.name, s.retransmits or 0, s.data_segs_out or 0) for *_, s in dossier.trial.traces()),
+        *(
+            ("sockets", f"{s.local} > {s.peer}", s.retransmits or 0, s.data_segs_out or 0)
+            for *_, s in dossier.trial.traces()
+        ),
         *(
             ("counters", host, counters.get("TcpRetransSegs", 0), counters.get("TcpOutSegs", 0))
             for host, counters in dossier.readings.items()

@@ -100,12 +100,12 @@ def _from_handshakes(dossier: Dossier) -> Iterator[Clue]:
     common = len(ends & used) >= _NOTABLE_SHARE * len(used) / 2
     real = bool(ends & used) or all("mss" in own.options and len(own.options) > 1 for own in without)
     hosts = sorted({address(own.source) for own in without})
-    summary = f"{_some(hosts)} did not offer SACK in {len(ends)} handshakes"
+    summary = f"{_some(hosts)} did not offer SACK, in {len(ends)} of {len(dossier.streams) // 2} connections"
     yield Clue(
         "packets",
         "high" if resent >= _FEWEST_RETRANSMITS or (common and real) else "low",
         Sighting(
-            summary + (f"; {resent} packets were resent on those connections" if resent else ""),
+            summary + (f"; {resent} packets were resent there" if resent else ""),
             {
                 "hosts": hosts[:_MOST_NAMED],
                 "handshake": [connections.describe(without[0])],

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from lab import units
 from lab.evidence.dossier import Dossier
+from lab.evidence.packets import address
 from lab.evidence.trial import SocketSample, Trial
 from lab.signatures.signature import Clue, Sighting, Signature
 
@@ -35,21 +38,34 @@ def detect(trial: Trial) -> Sighting | None:
 
 
 def clues(dossier: Dossier) -> Iterator[Clue]:
-    if sighting := detect(dossier.trial):
+    # Within one host no path sets the rate: the slower program does, and the window only passes that on.
+    trial = replace(
+        dossier.trial,
+        sockets=tuple(
+            s for s in dossier.trial.sockets if s.local == s.peer or address(s.local) != address(s.peer)
+        ),
+    )
+    if sighting := detect(trial):
         yield Clue("sockets", "high", sighting)
-    for *_, last in dossier.trial.traces():
+    for *_, last in trial.traces():
         if last.peer_window_bytes is None and last.timer != "probe" and (share := _limited_share(last)):
             summary = f"{last.local} waited for the receiver's window for {share:.0%} of its time"
             yield Clue("sockets", "medium", Sighting(summary, {"socket": last.name}))
     for stream in dossier.streams:
         shortest_s = max(_SHORTEST_US / 1e6, _FEWEST_ROUND_TRIPS * (stream.handshake_s or 0))
-        if not stream.closings and stream.window_full_s >= max(shortest_s, _MOSTLY * stream.active_s):
+        allowed_bytes = stream.largest_flight_bytes * stream.active_s / (stream.handshake_s or 1e-6)
+        explains_rate = stream.data_bytes + stream.skipped_bytes >= allowed_bytes / 3
+        if (
+            explains_rate
+            and not stream.closings
+            and stream.window_full_s >= max(shortest_s, _MOSTLY * stream.active_s)
+        ):
             summary = (
                 f"{stream.source} had filled the receiver's window, of at most "
-                f"{units.show(stream.largest_window_bytes, 'B')}, for "
+                f"{units.show(stream.largest_flight_bytes, 'B')}, for "
                 f"{min(stream.window_full_s / (stream.active_s or 1), 1):.0%} of its time"
             )
-            evidence = {"stream": stream.name, "window_bytes": stream.largest_window_bytes}
+            evidence = {"stream": stream.name, "window_bytes": stream.largest_flight_bytes}
             yield Clue("packets", "medium", Sighting(summary, evidence))
 
 

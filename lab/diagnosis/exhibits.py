@@ -68,7 +68,7 @@ def read(path: Path) -> Exhibit:
             _read_text(source, exhibit)
         if not exhibit.file.kinds:
             why = "nothing in it is of a known kind" if source.head else "it is empty"
-            raise Unknown(source.warnings[0].partition(";")[0] if source.warnings else why)
+            raise Unknown([*source.warnings, *exhibit.file.warnings, why][0].partition(";")[0])
         exhibit.file.warnings += source.warnings
     return exhibit
 

@@ -11,12 +11,10 @@ class Pause(Struct, kw_only=True, gc=False):
     silent_s: float
     last_bytes: int  # of the segment before it
     pushed: bool  # that segment had PSH
-    missed_bytes: int  # sent between the two, and not captured
     flight_bytes: int | None  # unacknowledged until the last ACK
     acked_after_s: float | None  # from its start to the ACK of all that was sent
-    room_bytes: int | None  # left in the peer's window until that ACK; at least, if the scale is unknown
+    room_bytes: int | None  # left in the peer's window until that ACK
     next_bytes: int
-    next_pushed: bool
 
 
 class Stream(Struct, kw_only=True, gc=False):

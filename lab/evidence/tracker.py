@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from lab.evidence.packets import Segment, distance
 from lab.evidence.streams import Pause, Stream
@@ -18,19 +19,28 @@ _COPY_S = 0.001  # no timer resends sooner
 _LARGEST_SCALE = 14
 
 
+class _Cover(NamedTuple):
+    """The ACK of all that was sent, and how things stood until it came."""
+
+    time_s: float
+    number: int
+    flight_bytes: int | None
+    window_bytes: int | None
+
+
 class _Sender:
     """The moving state behind one Stream."""
 
     __slots__ = (
-        *("stream", "top", "acked", "acked_s", "acks", "window", "scale", "closed_since_s", "full"),
-        *("last", "holes", "timed", "flight_before_ack", "window_before_ack"),
+        *("stream", "top", "acked", "acks", "window", "scale", "closed_since_s", "full"),
+        *("last", "cover", "holes", "timed"),
     )
 
     def __init__(self, source: str, destination: str) -> None:
         self.stream = Stream(source=source, destination=destination)
         self.top: int | None = None  # the first sequence number that was not sent yet
         self.acked: int | None = None
-        self.acked_s, self.acks = 0.0, 0
+        self.acks = 0
         self.window: int | None = None
         self.scale: int | None = None
         self.closed_since_s: float | None = None
@@ -38,8 +48,7 @@ class _Sender:
         self.last: Segment | None = None  # the latest with data, unless that was a retransmit
         self.holes: tuple[tuple[int, int, float], ...] = ()  # start, size, and when it opened
         self.timed: tuple[int, float] | None = None  # an ACK to wait for, and since when
-        self.flight_before_ack: int | None = None
-        self.window_before_ack: int | None = None
+        self.cover: _Cover | None = None
 
     def take_ack(self, segment: Segment) -> None:
         stream, now_s, syn = self.stream, segment.time_s, "S" in segment.flags
@@ -51,9 +60,10 @@ class _Sender:
         stream.sacks += segment.sacked_to is not None
         stream.acks_cut |= segment.options_cut
         if advance:
-            if self.top is not None and self.acked is not None:
-                self.flight_before_ack = distance(self.top, self.acked)
-            self.window_before_ack, self.acked, self.acked_s = self.window, segment.ack, now_s
+            if self.top is not None and distance(segment.ack, self.top) == 0:
+                known = self.acked is not None and not stream.skipped_bytes
+                self.cover = _Cover(now_s, segment.ack, advance if known else None, self.window)
+            self.acked = segment.ack
             stream.duplicate_acks = 0
             if self.timed and distance(segment.ack, self.timed[0]) >= 0:
                 took_s, self.timed = now_s - self.timed[1], None
@@ -83,7 +93,7 @@ class _Sender:
         if ahead > 0 and self.top is not None:
             stream.skipped_bytes += ahead
             self.holes = (*self.holes[1 - _MOST_HOLES :], (self.top, ahead, segment.time_s))
-        self.top, self.last = segment.seq + size, segment
+        self.top, self.last, self.cover = segment.seq + size, segment, None
         self.timed = self.timed or (self.top, segment.time_s)
         if self.full:
             stream.window_full_s += segment.time_s - stream.last_data_s
@@ -111,24 +121,30 @@ class _Sender:
         self.last, self.timed, self.full = None, None, False
 
     def pause_before(self, segment: Segment, ahead: int) -> Pause | None:
-        last = self.last
-        if not last or last.payload_bytes < _SMALLEST_MSS or last.ack != segment.ack or ahead < 0:
+        last, cover = self.last, self.cover
+        if (
+            not last
+            or last.payload_bytes < _SMALLEST_MSS
+            or self.stream.hole_reported
+            or self.stream.closings
+        ):
             return None
-        if self.stream.hole_reported or self.stream.closings:
+        unbroken = not ahead and last.ack == segment.ack
+        if not unbroken and not (ahead and cover and "P" not in last.flags):
             return None
-        all_acked = self.acked is not None and distance(self.acked, segment.seq) == 0
-        flight = self.flight_before_ack if all_acked else None
-        window = self.window_before_ack if all_acked else self.window
+        # Across a gap, only a late ACK of the last segment proves that nothing followed it.
+        silent_s = (segment.time_s if unbroken or not cover else cover.time_s) - last.time_s
+        if silent_s < SHORTEST_PAUSE_S:
+            return None
+        flight, window = (cover.flight_bytes, cover.window_bytes) if cover else (None, None)
         return Pause(
-            silent_s=segment.time_s - last.time_s,
+            silent_s=silent_s,
             last_bytes=last.payload_bytes,
             pushed="P" in last.flags,
-            missed_bytes=ahead,
             flight_bytes=flight,
-            acked_after_s=self.acked_s - last.time_s if all_acked else None,
+            acked_after_s=cover.time_s - last.time_s if cover else None,
             room_bytes=None if window is None or self.scale is None else window - (flight or 0),
             next_bytes=segment.payload_bytes,
-            next_pushed="P" in segment.flags,
         )
 
     def note_neglect(self, now_s: float) -> None:
@@ -141,13 +157,8 @@ class _Sender:
         last, stream = self.last, self.stream
         if not stream.reset:
             self.reopen(now_s)
-            if (
-                last
-                and last.flags == "A"
-                and self.window
-                and self.acked is not None
-                and not stream.unacked_bytes
-            ):
+            room = self.window and (self.scale is None or self.window >= stream.largest_bytes)
+            if last and last.flags == "A" and room and self.cover and self.acked == self.cover.number:
                 stream.ends_unpushed_s = now_s - last.time_s
         return stream
 

@@ -8,8 +8,8 @@ from lab.readers import iperf3, iperf3_text
 from lab.readers.iperf3 import Iperf3Run
 
 _DOCUMENT = re.compile(r'\{\s*"(?:start|event|intervals|end|error|title)"\s*:')
-_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{}]', re.DOTALL)
-_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
+_STRING = re.compile(r'"(?:[^"\\]++|\\.?)*+(?:"|\Z)', re.DOTALL)
+_TOKEN = re.compile(_STRING.pattern + r"|[\[\]{}]", re.DOTALL)
 _CLOSERS = {"{": "}", "[": "]"}
 _DEEPEST = 32
 _WRAPPED = re.compile(r"(?<=[^\n])\n(?=[ \d./%()]*(?:[KMGT]?(?:Bytes|bits)|sender|receiver|ms |\(|\d+/))")
@@ -28,7 +28,7 @@ def read_runs(text: str) -> tuple[list[Iperf3Run], list[str]]:
         if cut and (documents or parsed):
             warnings.append("the JSON breaks off; read the parts that were complete")
         elif parsed is None and ('"bits_per_second"' in document or documents):
-            warnings.append("left out a result that is not valid JSON")
+            warnings.append("a result of iperf3's is not valid JSON; left it out")
     runs = iperf3.read_json("\n".join(documents)) if documents else []
     if iperf3_text.is_text_output(text):
         said = {run.error for run in runs}

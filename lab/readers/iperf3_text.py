@@ -113,6 +113,6 @@ def _run(summary: list[_Report]) -> Iperf3Run:
         lost_packets=lost,
         packets=packets,
         protocol="UDP" if best.loss else "TCP",
-        sent_bps=sent.rate_bps if sent else None,
+        sent_bps=sent.rate_bps if sent else None if best.role else best.rate_bps,
         estimated=received is None,
     )

@@ -92,7 +92,7 @@ def _round_trip_s(stream: Stream) -> float | None:
 
 def _released_by_delayed_ack(pause: Pause, stream: Stream) -> bool:
     """In flight were only full segments, too few to fill a window, and their late ACK freed the rest."""
-    if pause.acked_after_s is None or pause.missed_bytes or stream.retransmits:
+    if pause.acked_after_s is None or stream.retransmits:
         return False
     known = [each for each in (_round_trip_s(stream), stream.quickest_ack_s) if each is not None]
     if (
@@ -119,17 +119,39 @@ def _released_by_timer(pause: Pause, stream: Stream) -> bool:
     )
 
 
+def _released_unseen(pause: Pause, stream: Stream) -> bool:
+    """Where most packets are missing, so is the ACK. On a short path, the pause's length still tells."""
+    round_trip_s = _round_trip_s(stream)
+    return (
+        stream.skipped_bytes > stream.data_bytes / 4
+        and pause.acked_after_s is None
+        and not (pause.pushed or stream.retransmits)
+        and round_trip_s is not None
+        and 20 * round_trip_s <= pause.silent_s <= _LONGEST_DELAYED_ACK_S
+    )
+
+
 def _from_packets(stream: Stream) -> Iterator[Clue]:
-    late = [pause for pause in stream.pauses if _released_by_delayed_ack(pause, stream)]
+    late = [
+        pause
+        for pause in stream.pauses
+        if _released_by_delayed_ack(pause, stream) or _released_unseen(pause, stream)
+    ]
     timed = [pause for pause in stream.pauses if _released_by_timer(pause, stream)]
     # PSH ends a write. After it, a pause of 200 ms may as well be the program's own.
     telling = late + [pause for pause in timed if not pause.pushed and _round_trip_s(stream) is not None]
     if pauses := late + timed:
         silent_s = sum(pause.silent_s for pause in pauses)
-        costly = silent_s >= stream.active_s / 2
+        # A pause shows only where the packets on both sides of it were captured.
+        captured = stream.data_bytes / (stream.data_bytes + stream.skipped_bytes)
+        costly = silent_s >= captured**2 * stream.active_s / 4
         confidence: Confidence = "low"
-        if telling and (costly or (stream.skipped_bytes > stream.data_bytes and len(telling) >= 2)):
-            confidence = "high" if len(late) >= _FEWEST_PAUSES else "medium"
+        if telling and costly:
+            confidence = (
+                "high"
+                if sum(pause.acked_after_s is not None for pause in late) >= _FEWEST_PAUSES
+                else "medium"
+            )
         summary = (
             f"{stream.source} paused {len(pauses)} times in mid-message with the window open, for "
             f"{units.show(silent_s, 's')} in all: {len(late)} until a delayed ACK, "

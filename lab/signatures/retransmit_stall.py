@@ -81,7 +81,8 @@ def _from_packets(dossier: Dossier) -> Iterator[Clue]:
         )
         evidence = {"stream": worst.name, "silent_s": round(worst.longest_neglect_s, 3)}
         backed_off = worst.timeouts >= _FEWEST_TIMEOUTS  # it does resend, at ever longer intervals
-        yield Clue("packets", "low" if backed_off else "medium", Sighting(summary, evidence))
+        gaps = worst.skipped_bytes > worst.data_bytes / 4
+        yield Clue("packets", "low" if backed_off or gaps else "medium", Sighting(summary, evidence))
     elif left := [s for s in dossier.streams if s.hole_reported and s.unacked_bytes > 1 and not s.reset]:
         summary = f"the capture ends while {left[0].destination} waits for {left[0].source} to fill a hole"
         yield Clue("packets", "low", Sighting(summary, {"stream": left[0].name}))

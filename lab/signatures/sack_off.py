@@ -116,7 +116,7 @@ def _from_handshakes(dossier: Dossier) -> Iterator[Clue]:
 
 
 def _from_acks(dossier: Dossier) -> Iterator[Clue]:
-    unknown = (s for s in dossier.streams if not (s.syn or s.peer_syn or s.sacks or s.acks_cut))
+    unknown = (s for s in dossier.streams if not ((s.syn and s.peer_syn) or s.sacks or s.acks_cut))
     worst = max(unknown, key=lambda stream: stream.loss_signals, default=None)
     if worst and worst.loss_signals:
         summary = (

@@ -39,12 +39,9 @@ def detect(trial: Trial) -> Sighting | None:
 
 def clues(dossier: Dossier) -> Iterator[Clue]:
     # Within one host no path sets the rate: the slower program does, and the window only passes that on.
-    trial = replace(
-        dossier.trial,
-        sockets=tuple(
-            s for s in dossier.trial.sockets if s.local == s.peer or address(s.local) != address(s.peer)
-        ),
-    )
+    remote = (s for s in dossier.trial.sockets if s.local == s.peer or address(s.local) != address(s.peer))
+    # While a socket backs off, the kernel goes on blaming whatever held it last.
+    trial = replace(dossier.trial, sockets=tuple(sample for sample in remote if not sample.backoff))
     if sighting := detect(trial):
         yield Clue("sockets", "high", sighting)
     for *_, last in trial.traces():

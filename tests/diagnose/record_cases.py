@@ -41,7 +41,7 @@ CASES = {
     "sack-off": Watch("server", 12, 0.02, 3),
     "mesh-backlog": Watch(None, 6, 0.1, 2),
     "tcp-fragment": Watch("server", 8, 4, 40),
-    "splice-stall": Watch("host", 30, 0, 2, "lo", 300, {"count": 400}),
+    "splice-stall": Watch("host", 30, 0, 18, "lo", 1500, {"count": 400}),
     "enobufs-collapse": Watch("server", 80, 0, 2, packets=2500, longer={"size": "24MB"}),
 }
 

@@ -87,6 +87,7 @@ def bomb(start, piece, times):
         (lambda: b"\x7fELF\0\0\0\1", "neither text nor a capture"),
         (lambda: b"\xd4\xc3\xb2\xa1\2\0", "header is damaged"),
         (lambda: b"\x1f\x8b no gzip", "damaged"),
+        (lambda: b'{"end": {"sum": {"bits_per_second": 1,}}}', "not valid JSON"),
         (tar, "it is an archive"),
         (lambda: gzip.compress(gzip.compress(gzip.compress(gzip.compress(b"x")))), "more than 3 times"),
         (lambda: b'{"start":' + b"[" * 200_000, "nothing in it"),

@@ -16,7 +16,7 @@ SEEDS = [
     gzip.decompress(path.read_bytes())[:2500]
     for path in sorted(Path(__file__).parent.glob("cases/*/broken/*"))
 ] + [
-    b"Tcp: MaxConn RetransSegs\nTcp: -1 12\nTcp:\n    12 segments retransmited\nTcpExt:\n    TCPTimeouts: 4\n",
+    b"Tcp: MaxConn RetransSegs\nTcp: -1 12\nTcp:\n    12 segments retransmited\nTcpExt:\n    TCPX: 4\n",
     b'{"start":{"tcp_mss":9},"intervals":[{"streams":[{"snd_cwnd":5,"retransmits":1}],'
     b'"sum":{"seconds":1}}],'
     b'"end":{"sum_received":{"bits_per_second":1,"bytes":2},"sum":{"packets":3,"lost_packets":1}}}',

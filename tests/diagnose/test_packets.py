@@ -175,6 +175,13 @@ def test_pauses_of_200_ms_count_only_in_mid_write(flags, expected, wire, found):
     assert found(wire.pcap()) == expected
 
 
+@pytest.mark.parametrize(
+    ("flags", "acked", "expected"), [("A", 1460, {"push-stall": "medium"}), ("PA", 1460, {}), ("A", 9000, {})]
+)
+def test_a_response_that_stops_in_mid_write_for_good(flags, acked, expected, wire, found):
+    assert found(wire.open().data(0, flags=flags).ack(acked).ack(acked, 5, flags="FA").pcap()) == expected
+
+
 @pytest.mark.parametrize(("closed_s", "expected"), [(2, {"zero-window": "high"}), (0.002, {})])
 def test_a_window_that_stays_closed(closed_s, expected, wire, found):
     assert found(wire.open().data(0).ack(1460, window=0).ack(1460, closed_s).data(1460).pcap()) == expected

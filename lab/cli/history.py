@@ -1,6 +1,7 @@
 """`tcplab history`."""
 
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -23,6 +24,10 @@ def history(
         bool,
         typer.Option("--check", help="Exit 1 on a worsening beyond a tolerance, and 3 if inconclusive."),
     ] = False,
+    html: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also write a page of the trends, which works offline."),
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Show steps and slow drift over stored runs, with the kernel at each change.
@@ -32,12 +37,17 @@ def history(
     from lab.history.review import review, selector
     from lab.history.runs import read_runs
     from lab.judge.verdicts import EXIT_CODES
-    from lab.report import terminal
+    from lab.report import publishing, terminal
     from lab.report.history import page
 
     wanted = selector(keyword)
+    if html:
+        publishing.check_destination(html, publishing.PAGE_SUFFIXES)
     shelf = read_runs(results, targets=target or (), since=since and since.replace(tzinfo=UTC))
     found = review(shelf.runs, shelf.skipped, wanted)
+    if html:
+        publishing.publish_trends(found, html)
+        terminal.show(terminal.text(f"wrote {html}"), stderr=True)
     if as_json:
         options.print_json(found)
     terminal.show(page(found), stderr=as_json)

@@ -10,7 +10,7 @@ import msgspec
 
 from lab.errors import InputError
 from lab.history.series import Reading, Run
-from lab.judge.verdicts import FORMAT, RunVerdict, ScenarioVerdict
+from lab.judge.verdicts import RunVerdict, ScenarioVerdict
 from lab.plan.plan import Plan
 from lab.results.folder import RunFolder
 
@@ -63,8 +63,6 @@ def _run(folder: RunFolder) -> Run:
     manifest, verdict = folder.manifest, folder.verdict()
     if not isinstance(verdict, RunVerdict):
         raise InputError("it was interrupted, or is still under way")
-    if verdict.format != FORMAT:
-        raise InputError(f"its verdict has format {verdict.format}, and this tcplab reads format {FORMAT}")
     plans = {each.id: arm.plan for each in folder.scenarios() for arm in each.arms if arm.name == "candidate"}
     return Run(
         name=folder.path.name,

@@ -8,6 +8,7 @@ the cores. Each verdict then becomes the outcome in its scenario's report.
 import sys
 from collections.abc import Generator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import pytest
 from _pytest.runner import runtestprotocol  # no public call runs an item without reporting it
@@ -19,6 +20,7 @@ from lab.plugin import selection
 from lab.plugin.fixture import Lab, declared
 from lab.report import terminal
 from lab.report.progress import progress_bar
+from lab.runner.bench import Progress
 from lab.runner.gate import gate
 from lab.runner.reproduce import reproduce
 from lab.runner.request import Request
@@ -36,6 +38,20 @@ class _Held:
     scenarios: list[Scenario | ScenarioVerdict] = field(default_factory=list)
     complaints: list[str] | None = None  # None until it is judged
     properties: list[tuple[str, object]] = field(default_factory=list)
+
+
+def _publish(run: Path, progress: Progress) -> None:
+    """The verdict is stored by now, and no fault here may cost it: not a full disk, and not a bug."""
+    from lab.report import publishing
+
+    for name in (publishing.SUMMARY, publishing.PAGE):
+        try:
+            publishing.publish(run, run / name)
+        except Exception as error:
+            why = error if isinstance(error, LabError) else repr(error)
+            progress.say(f"warning: {name} was not written ({why}). `tcplab report {run}` tries again.")
+        else:
+            progress.say(f"wrote {run / name}")
 
 
 class LabSession:
@@ -163,22 +179,24 @@ class LabSession:
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise InputError(f"two scenarios are called {twice}. Rename one of the files or functions.")
         with progress_bar(sys.stderr) as progress:
-            if self._request.command != "reproduce":
+            if self._request.command == "reproduce":
+                self._reproduce(progress)
+            else:
                 self._settle(gate(self._request, [*scenarios, *self._unplanned], self._contents, progress))
-                return
-            for held in self._held.values():
-                complaints = []
-                for scenario in held.scenarios:
-                    if isinstance(scenario, ScenarioVerdict):
-                        raise LabError(f"{scenario.id}: {scenario.reasons[0]}")
-                    self.reproductions.append(
-                        outcome := reproduce(self._request, scenario, self._contents, progress)
-                    )
-                    complaints += (
-                        [] if outcome.reproduced else [terminal.plain(terminal.reproduction(outcome))]
-                    )
-                    held.properties.append(("run", outcome.run))
-                held.complaints = complaints
+            for verdict in [self.verdict] if self.verdict else self.reproductions:
+                _publish(Path(verdict.run), progress)
+
+    def _reproduce(self, progress: Progress) -> None:
+        for held in self._held.values():
+            complaints = []
+            for scenario in held.scenarios:
+                if isinstance(scenario, ScenarioVerdict):
+                    raise LabError(f"{scenario.id}: {scenario.reasons[0]}")
+                outcome = reproduce(self._request, scenario, self._contents, progress)
+                self.reproductions.append(outcome)
+                complaints += [] if outcome.reproduced else [terminal.plain(terminal.reproduction(outcome))]
+                held.properties.append(("run", outcome.run))
+            held.complaints = complaints
 
     def _nothing_selected(self, keyword: str) -> str:
         if self._request.command == "reproduce" and self._request.case not in (*self.cases, "all"):
@@ -209,7 +227,7 @@ class LabSession:
     def _report(self, held: _Held) -> None:
         """Only a pass is green: not a skip, not an expected failure, and not a run that never got here."""
         item = held.item
-        unjudged = [f"no verdict: {self.error or 'the run was cut short'}"]
+        unjudged = [terminal.text(f"no verdict: {self.error or 'the run was cut short'}").plain]
         text = "\n".join(unjudged if held.complaints is None else held.complaints)
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         for when in ("setup", "call", "teardown"):
@@ -258,4 +276,4 @@ class LabSession:
         for page in pages:
             terminalreporter.write_line(terminal.plain(page))
         if self.error:
-            terminalreporter.write_line(f"error: {self.error}")
+            terminalreporter.write_line(terminal.text(f"error: {self.error}").plain)

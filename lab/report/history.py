@@ -10,10 +10,11 @@ from rich.text import Text
 
 from lab import units
 from lab.history.document import Cause, Change, History, Kernel, Trend
+from lab.report.phrases import clock, counted
 from lab.report.terminal import text
 
 _COLOURS = {"too-few-runs": "dim", "pass": "green", "inconclusive": "yellow", "regression": "red"}
-_CAUSES: dict[Cause, str] = {
+CAUSES: dict[Cause, str] = {
     "target": "the target changed",
     "lab": "the lab's doing, not the kernel's",
     "mixed": "the target and the lab both changed",
@@ -48,14 +49,18 @@ def _kernel(label: str, kernel: Kernel) -> Text:
     return text(f"{label} {kernel.run}: {kernel.spec} ({kernel.release}, {kernel.sha256[:12]})")
 
 
-def _change(change: Change, trend: Trend) -> Iterator[RenderableType]:
-    when = f"on {trend.points[change.index].started:%Y-%m-%d}"
+def when(change: Change, trend: Trend) -> str:
     if change.kind == "drift":
-        when = f"from {change.old.started:%Y-%m-%d} to {change.new.started:%Y-%m-%d}"
+        return f"from {change.old.started:%Y-%m-%d} to {change.new.started:%Y-%m-%d}"
+    return f"on {trend.points[change.index].started:%Y-%m-%d}"
+
+
+def _change(change: Change, trend: Trend) -> Iterator[RenderableType]:
     size = "from zero" if change.change is None else f"{change.change:+.1%}"
     levels = f"{units.show(change.before, trend.unit)} -> {units.show(change.after, trend.unit)}"
     style = "dim" if change.cause == "lab" else "red" if change.direction == "worse" else "green"
-    yield text(f"{change.direction}: {change.kind} {when}, {levels} ({size}); {_CAUSES[change.cause]}", style)
+    what = f"{change.kind} {when(change, trend)}"
+    yield text(f"{change.direction}: {what}, {levels} ({size}); {CAUSES[change.cause]}", style)
     details = change.target_differences[:_MOST_DIFFERENCES]
     if more := len(change.target_differences) - len(details):
         details.append(f"and {more} more sysctls")
@@ -67,8 +72,8 @@ def _change(change: Change, trend: Trend) -> Iterator[RenderableType]:
 
 def _trend(trend: Trend) -> Iterator[RenderableType]:
     values = [point.value for point in trend.points]
-    where = f"{trend.clock} time" + f" on {trend.backend}" * (trend.backend != trend.clock)
-    yield _badge(trend.verdict, f"{trend.scenario}, {trend.metric} ({_runs(len(values))} in {where})")
+    where = f"{counted(len(values), 'run')} in {clock(trend.clock, trend.backend)}"
+    yield _badge(trend.verdict, f"{trend.scenario}, {trend.metric} ({where})")
     lines: list[RenderableType] = []
     if values:
         first, last = units.show(values[0], trend.unit), units.show(values[-1], trend.unit)
@@ -83,10 +88,6 @@ def _trend(trend: Trend) -> Iterator[RenderableType]:
     yield _indent(*lines, *(text(f"note: {note}", "dim") for note in trend.notes))
 
 
-def _runs(count: int) -> str:
-    return f"{count} run{'s' * (count != 1)}"
-
-
 def page(history: History) -> Group:
     """Passes come first, so that what matters is still on the screen at the end."""
     trends = sorted(history.series, key=lambda trend: list(_COLOURS).index(trend.verdict))
@@ -94,5 +95,5 @@ def page(history: History) -> Group:
         *(line for trend in trends for line in _trend(trend)),
         Text(),
         *(text(f"warning: {warning}", "yellow") for warning in history.warnings),
-        _badge(history.verdict, f"{history.reason} ({_runs(history.runs)} read)"),
+        _badge(history.verdict, f"{history.reason} ({counted(history.runs, 'run')} read)"),
     )

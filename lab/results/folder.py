@@ -4,6 +4,7 @@ Every file appears whole or not at all, each trial is written as it ends, and ve
 So an interrupted run keeps its finished trials and never looks complete.
 """
 
+import contextlib
 import gzip
 import hashlib
 import os
@@ -33,6 +34,10 @@ class _Versioned(msgspec.Struct):
     format: int
 
 
+class _Counters(msgspec.Struct):
+    counters: dict[str, dict[str, int]] = {}
+
+
 def _slug(name: str) -> str:
     """Readable, and never the same for two names."""
     plain = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:80]
@@ -43,7 +48,7 @@ def to_json(value: object) -> bytes:
     return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
 
 
-def _write(path: Path, content: bytes) -> None:
+def write_whole(path: Path, content: bytes) -> None:
     draft = path.with_name(f".{path.name}.draft")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -53,6 +58,8 @@ def _write(path: Path, content: bytes) -> None:
             os.fsync(file.fileno())
         draft.rename(path)
     except OSError as error:
+        with contextlib.suppress(OSError):  # on a full disk, the draft holds the last free space
+            draft.unlink()
         raise LabError(f"cannot write {path}: {error.strerror}") from None
 
 
@@ -64,6 +71,11 @@ def _read(path: Path, kind: type[_Stored]) -> _Stored:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
+def _check_format(path: Path) -> None:
+    if (version := _read(path, _Versioned).format) != FORMAT:
+        raise InputError(f"{path} has format {version}, and this tcplab reads format {FORMAT}. Upgrade it.")
+
+
 def check_writable(results: Path) -> None:
     """Before any work is done that could then not be stored."""
     existing = next(path for path in (results, *results.absolute().parents) if path.exists())
@@ -73,6 +85,16 @@ def check_writable(results: Path) -> None:
         )
 
 
+def find_run(run: Path | None, results: Path) -> Path:
+    """A run by its folder or by its name among the results. With none given, the latest."""
+    if run is not None:
+        return results / run if not run.exists() and (results / run).exists() else run
+    runs = sorted(path.parent for path in results.glob(f"*/{_MANIFEST}"))  # a name starts with its time
+    if not runs:
+        raise InputError(f"{results} holds no run. Name a run's folder, or the results with --results.")
+    return runs[-1]
+
+
 class RunFolder:
     def __init__(self, path: Path, manifest: Manifest) -> None:
         self.path, self.manifest = path, manifest
@@ -80,7 +102,7 @@ class RunFolder:
     @classmethod
     def create(cls, results: Path, manifest: Manifest) -> "RunFolder":
         name = f"{manifest.started:%Y%m%dT%H%M%SZ}-{manifest.command}-{secrets.token_hex(3)}"
-        _write(results / name / _MANIFEST, to_json(manifest))
+        write_whole(results / name / _MANIFEST, to_json(manifest))
         return cls((results / name).absolute(), manifest)
 
     @classmethod
@@ -89,10 +111,7 @@ class RunFolder:
             raise InputError(
                 f"{path} is not a run: it has no {_MANIFEST}. Name one folder inside the results."
             )
-        if (version := _read(path / _MANIFEST, _Versioned).format) != FORMAT:
-            raise InputError(
-                f"{path} has format {version}, and this tcplab reads format {FORMAT}. Upgrade it."
-            )
+        _check_format(path / _MANIFEST)
         return cls(path.absolute(), _read(path / _MANIFEST, Manifest))
 
     def _folder(self, *scenario_and_arm: str) -> Path:
@@ -101,11 +120,11 @@ class RunFolder:
     def write_scenario(self, scenario: Scenario, contents: Mapping[str, bytes]) -> None:
         for digest in {digest for arm in scenario.arms for digest in arm.plan.files.values()}:
             if not (path := self.path / "files" / f"{digest}.zst").exists():
-                _write(path, zstandard.compress(contents[digest]))
-        _write(self._folder(scenario.id) / _SCENARIO, to_json(scenario))
+                write_whole(path, zstandard.compress(contents[digest]))
+        write_whole(self._folder(scenario.id) / _SCENARIO, to_json(scenario))
 
     def write_config(self, target: str, config: str) -> None:
-        _write(self.path / "configs" / _slug(target), config.encode())
+        write_whole(self.path / "configs" / _slug(target), config.encode())
 
     def config(self, target: str) -> str:
         """Empty for a kernel that came without one."""
@@ -114,7 +133,7 @@ class RunFolder:
 
     def write_block(self, scenario: str, arm: str, block: Block) -> None:
         """As a block starts, with only its seeds, and again as it ends. Trials have files of their own."""
-        _write(
+        write_whole(
             self._folder(scenario, arm) / f"block-{block.seeds[0]}.json", to_json(replace(block, trials=()))
         )
 
@@ -122,20 +141,22 @@ class RunFolder:
         folder = self._folder(scenario, arm)
         names = {host: f"trial-{trial.seed}-{_slug(host)}.pcap" for host in trial.captures}
         for host, name in names.items():
-            _write(folder / name, trial.captures[host])
+            write_whole(folder / name, trial.captures[host])
         document = msgspec.to_builtins(replace(trial, captures={})) | {"capture_files": names}
-        _write(
-            folder / f"trial-{trial.seed}.json.gz", gzip.compress(msgspec.json.encode(document), 3, mtime=0)
+        write_whole(
+            self._trial_path(scenario, arm, trial.seed),
+            gzip.compress(msgspec.json.encode(document), 3, mtime=0),
         )
 
     def finish(self, verdict: RunVerdict | ReproductionVerdict) -> None:
-        _write(self.path / _VERDICT, to_json(verdict))
+        write_whole(self.path / _VERDICT, to_json(verdict))
 
     def verdict(self) -> RunVerdict | ReproductionVerdict | None:
         """None for a run that was interrupted, or is still under way."""
         path = self.path / _VERDICT
         if not path.exists():
             return None
+        _check_format(path)
         return (
             _read(path, ReproductionVerdict)
             if self.manifest.command == "reproduce"
@@ -157,14 +178,39 @@ class RunFolder:
                 raise InputError(f"{path} is damaged: its content does not match its name")
         return contents
 
+    def scenario(self, name: str) -> Scenario | None:
+        """None for one that never came to a plan, because it was skipped or raised."""
+        path = self._folder(name) / _SCENARIO
+        return _read(path, Scenario) if path.parent.exists() else None
+
+    def _bare_blocks(self, scenario: str, arm: str) -> list[Block]:
+        """In the order of their seeds, without their trials."""
+        paths = self._folder(scenario, arm).glob("block-*.json")
+        return sorted((_read(path, Block) for path in paths), key=lambda block: block.seeds)
+
     def blocks(self, scenario: str, arm: str) -> Iterator[Block]:
-        """In the order of their seeds, each with as many of its trials as were finished."""
-        folder = self._folder(scenario, arm)
-        for block in sorted(
-            (_read(path, Block) for path in folder.glob("block-*.json")), key=lambda b: b.seeds
-        ):
-            paths = (folder / f"trial-{seed}.json.gz" for seed in block.seeds)
-            yield replace(block, trials=tuple(_read_trial(path) for path in paths if path.exists()))
+        """Each with as many of its trials as were finished."""
+        for block in self._bare_blocks(scenario, arm):
+            seeds = self._finished(scenario, arm, block)
+            yield replace(block, trials=tuple(self.trial(scenario, arm, seed) for seed in seeds))
+
+    def seeds(self, scenario: str, arm: str) -> list[int]:
+        """Of the finished trials, in the order in which a verdict lists their values."""
+        blocks = self._bare_blocks(scenario, arm)
+        return [seed for block in blocks for seed in self._finished(scenario, arm, block)]
+
+    def _finished(self, scenario: str, arm: str, block: Block) -> list[int]:
+        return [seed for seed in block.seeds if self._trial_path(scenario, arm, seed).exists()]
+
+    def trial(self, scenario: str, arm: str, seed: int) -> Trial:
+        return _read_trial(self._trial_path(scenario, arm, seed))
+
+    def counters(self, scenario: str, arm: str, seed: int) -> dict[str, dict[str, int]]:
+        """Quicker than reading the whole trial."""
+        return _read(self._trial_path(scenario, arm, seed), _Counters).counters
+
+    def _trial_path(self, scenario: str, arm: str, seed: int) -> Path:
+        return self._folder(scenario, arm) / f"trial-{seed}.json.gz"
 
 
 class _CaptureFiles(msgspec.Struct):

@@ -1,0 +1,83 @@
+"""A metric's trials as dots, one row a side, with their modes; and an effect against its tolerance."""
+
+from dataclasses import dataclass
+from statistics import median
+
+from lab import stats, units
+from lab.judge.verdicts import MetricVerdict
+from lab.report.page.plots import Axis, Plot
+from lab.report.phrases import counted
+from lab.report.sections import Side
+
+_GOLDEN = 0.618  # its multiples spread equal values evenly over a row's height
+
+
+@dataclass(frozen=True)
+class Row:
+    side: Side
+    summary: str
+    plot: Plot
+
+
+@dataclass(frozen=True)
+class Distribution:
+    metric: MetricVerdict
+    rows: list[Row]
+    tolerated: tuple[float, float] | None  # in percent of the axis
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """Places in percent of its width. An unbounded interval runs to the edge."""
+
+    zero: float
+    tolerated: tuple[float, float]
+    interval: tuple[float, float]
+    size: float | None
+
+
+def distribution(metric: MetricVerdict, place: int, sides: list[Side]) -> Distribution:
+    """`place` is the metric's among those of its section."""
+    measured = [[value for value in side.values[place] if value is not None] for side in sides]
+    if not any(measured):
+        return Distribution(metric, [], None)
+    # The axis spans the tolerance at least, so that steady trials look steady.
+    usual = median(next(values for values in measured if values))
+    band = [usual * (1 - min(metric.tolerance, 0.9)), usual * (1 + metric.tolerance)]
+    axis = Axis.around([*band, *(value for values in measured for value in values)], metric.unit)
+    rows = [
+        _row(side, values, len(side.values[place]), axis)
+        for side, values in zip(sides, measured, strict=True)
+    ]
+    limit = usual * (1 - metric.tolerance if metric.higher_is_better else 1 + metric.tolerance)
+    low, high = sorted(map(axis.percent, (usual, limit)))
+    return Distribution(metric, rows, (low, high) if metric.baseline and measured[0] else None)
+
+
+def _row(side: Side, values: list[float], trials: int, axis: Axis) -> Row:
+    plot = Plot(side.label, axis, Axis(-0.25, 1.25))
+    modes = stats.find_modes(values)
+    plot.dots(side.role, [(value, (0.5 + n * _GOLDEN) % 1) for n, value in enumerate(values)])
+    plot.uprights("mode", [(mode.center, -0.25, 1.25) for mode in modes])
+    words = [counted(trials, "trial")]
+    if len(modes) > 1:
+        centers = (f"{len(mode.members)} near {units.show(mode.center, axis.unit)}" for mode in modes)
+        words.append(f"{len(modes)} modes: {', '.join(centers)}")
+    elif modes:
+        words.append(f"median {units.show(modes[0].center, axis.unit)}")
+    words += [f"{trials - len(values)} without a value"] * (trials > len(values))
+    return Row(side, ", ".join(words), plot)
+
+
+def gauge(size: float | None, interval: tuple[float | None, float | None], metric: MetricVerdict) -> Gauge:
+    reach = 1.15 * max([2 * metric.tolerance, *(abs(v) for v in (size, *interval) if v is not None)]) or 1
+    axis = Axis(-reach, reach)
+    low, high = interval
+    limit = axis.percent(-metric.tolerance if metric.higher_is_better else metric.tolerance)
+    zero = axis.percent(0)
+    return Gauge(
+        zero=zero,
+        tolerated=(min(zero, limit), max(zero, limit)),
+        interval=(0 if low is None else axis.percent(low), 100 if high is None else axis.percent(high)),
+        size=None if size is None else axis.percent(size),
+    )

@@ -1,0 +1,49 @@
+"""Figures and foreign text, as the page and the summary both put them."""
+
+import re
+from collections.abc import Sequence
+from statistics import median
+
+from lab import units
+from lab.signatures.signature import Finding
+
+# Control characters, and those that reorder the text around them.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def printable(text: str, most: int) -> str:
+    return _UNPRINTABLE.sub("\ufffd", text if len(text) <= most else text[: most - 1] + "…")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def clock(name: str, backend: str) -> str:
+    return f"{name} time" + f" on {backend}" * (backend != name)
+
+
+def change(fraction: float | None) -> str:
+    return "unbounded" if fraction is None else f"{fraction:+z,.1%}"
+
+
+def span(interval: tuple[float | None, float | None]) -> str:
+    return "unbounded" if interval == (None, None) else " to ".join(map(change, interval))
+
+
+def share(fraction: float) -> str:
+    return f"{fraction * 100:g}%"
+
+
+def typical(values: Sequence[float | None], unit: str) -> str:
+    measured = [value for value in values if value is not None]
+    return units.show(median(measured), unit) if measured else "no value"
+
+
+def hits(finding: Finding) -> str:
+    evidence = finding.evidence
+    if "trials_hit" not in evidence or "trials" not in evidence:
+        return ""
+    before = evidence.get("baseline_trials_hit")
+    against = "" if before is None else f", and in {before or 'none'} of the baseline's"
+    return f"in {evidence['trials_hit']} of {evidence['trials']} trials{against}"

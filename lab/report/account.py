@@ -126,7 +126,7 @@ def _unjudged(folder: RunFolder) -> Account:
 
 def _headline(verdict: RunVerdict, found: list[Section], *, compared: bool) -> str:
     deciding = sum(section.outcome == verdict.verdict for section in found)
-    some = f"{deciding} of {counted(len(found), 'scenario')}"
+    some = f"{deciding} of {len(found)} scenarios" if len(found) != 1 else "the one scenario that ran"
     if all(section.outcome == "waived" for section in found):
         return "Every scenario was waived, so nothing was measured."
     return {
@@ -134,7 +134,7 @@ def _headline(verdict: RunVerdict, found: list[Section], *, compared: bool) -> s
         if compared
         else f"The target fails {some}.",
         "error": f"The lab failed in {some}. This is not a pass.",
-        "inconclusive": f"{some} could not be decided. This is not a pass.",
+        "inconclusive": f"No verdict was reached in {some}. This is not a pass.",
         "pass": f"The {'candidate' if compared else 'target'} passes {some}.",
     }[verdict.verdict]
 

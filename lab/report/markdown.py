@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import groupby
 
 from lab.report import phrases
 from lab.report.account import Account, Cause
@@ -15,7 +16,9 @@ _MOST_COMMAND_CHARACTERS = 2000
 _MARKS = {"pass": "✅", "reproduced": "✅", "regression": "❌", "error": "💥", "waived": "⏭️"}
 
 # Only plain words and numbers stand bare. Anything else could be markup, a link, a mention or an emoji.
-_PLAIN = re.compile(r"[(“]?([A-Za-z]+(['-][A-Za-z]+)*|[-+]?[0-9]+([.,][0-9]+)*%?|[kMG]?bit/s)[)”]?[,.;:]?")
+_PLAIN = re.compile(
+    r"[(“]?([A-Za-z]+(['-][A-Za-z]+)*|[-+]?[0-9]+([.,][0-9]+)*%?|[kMG]?bit/s|p[0-9]+)[)”]?[,.;:]?"
+)
 _COMMIT = re.compile(r"[0-9a-fA-F]{7}")
 
 
@@ -33,13 +36,12 @@ def _fence(text: str, shortest: int) -> str:
 def prose(text: str) -> str:
     """Text from anywhere, safe anywhere in a line. A number at its start would open a list."""
     words = phrases.printable(text, _MOST_CHARACTERS).split()
-    opens_list = bool(words and re.fullmatch(r"[0-9]+[.)]", words[0]))
-    return " ".join(
-        word
-        if _PLAIN.fullmatch(word) and not _COMMIT.search(word) and (at or not opens_list)
-        else _code(word)
-        for at, word in enumerate(words)
-    )
+    bare = [bool(_PLAIN.fullmatch(word)) and not _COMMIT.search(word) for word in words]
+    if words and re.fullmatch(r"[0-9]+[.)]", words[0]):
+        bare[0] = False
+    runs = groupby(zip(bare, words, strict=True), key=lambda pair: pair[0])
+    joined = ((plain, " ".join(word for _, word in run)) for plain, run in runs)
+    return " ".join(run if plain else _code(run) for plain, run in joined)
 
 
 def _mark(outcome: str) -> str:

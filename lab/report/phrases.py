@@ -24,7 +24,7 @@ def clock(name: str, backend: str) -> str:
 
 
 def change(fraction: float | None) -> str:
-    return "unbounded" if fraction is None else f"{fraction:+z,.1%}"
+    return "unbounded" if fraction is None else f"{fraction:+z,.1%}".replace("+0.0%", "0.0%")
 
 
 def span(interval: tuple[float | None, float | None]) -> str:

@@ -214,7 +214,7 @@ class RunFolder:
 
 
 class _CaptureFiles(msgspec.Struct):
-    capture_files: dict[str, str]
+    capture_files: dict[str, str] = {}
 
 
 def _read_trial(path: Path) -> Trial:

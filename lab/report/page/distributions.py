@@ -9,6 +9,7 @@ from lab.report.page.plots import Axis, Plot
 from lab.report.phrases import counted
 from lab.report.sections import Side
 
+_WIDEST_MODE = 0.05  # groups closer than this, or than a smaller tolerance, are shown as one
 _GOLDEN = 0.618  # its multiples spread equal values evenly over a row's height
 
 
@@ -46,7 +47,7 @@ def distribution(metric: MetricVerdict, place: int, sides: list[Side]) -> Distri
     band = [usual * (1 - min(metric.tolerance, 0.9)), usual * (1 + metric.tolerance)]
     axis = Axis.around([*band, *(value for values in measured for value in values)], metric.unit)
     rows = [
-        _row(side, values, len(side.values[place]), axis)
+        _row(side, values, len(side.values[place]), axis, metric.tolerance)
         for side, values in zip(sides, measured, strict=True)
     ]
     limit = usual * (1 - metric.tolerance if metric.higher_is_better else 1 + metric.tolerance)
@@ -54,9 +55,9 @@ def distribution(metric: MetricVerdict, place: int, sides: list[Side]) -> Distri
     return Distribution(metric, rows, (low, high) if metric.baseline and measured[0] else None)
 
 
-def _row(side: Side, values: list[float], trials: int, axis: Axis) -> Row:
+def _row(side: Side, values: list[float], trials: int, axis: Axis, tolerance: float) -> Row:
     plot = Plot(side.label, axis, Axis(-0.25, 1.25))
-    modes = stats.find_modes(values)
+    modes = stats.find_modes(values, min_separation=min(tolerance, _WIDEST_MODE))
     plot.dots(side.role, [(value, (0.5 + n * _GOLDEN) % 1) for n, value in enumerate(values)])
     plot.uprights("mode", [(mode.center, -0.25, 1.25) for mode in modes])
     words = [counted(trials, "trial")]

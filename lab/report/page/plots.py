@@ -26,14 +26,19 @@ class Axis:
         return cls(0, 1.04 * max(values, default=0) or 1, unit)
 
     @classmethod
-    def around(cls, values: Sequence[float], unit: str) -> "Axis":
+    def around(cls, values: Sequence[float], unit: str, *, may_log: bool = True) -> "Axis":
         """Logarithmic where a stall would otherwise squeeze all other trials into one dot."""
         low, high = min(values), max(values)
-        if low > 0 and high > 100 * low:
+        if may_log and low > 0 and high > 100 * low:
             margin = (high / low) ** 0.06
             return cls(low / margin, high * margin, unit, log=True)
         margin = 0.06 * (high - low) or 0.06 * abs(high) or 1
         return cls(max(low - margin, 0) if low >= 0 else low - margin, high + margin, unit)
+
+    @property
+    def caption(self) -> str:
+        """Its unit, where that is too long to repeat at every tick."""
+        return "" if self.unit in ("bit/s", "B", "s") else self.unit
 
     def percent(self, value: float) -> float:
         scale = math.log if self.log else float
@@ -41,8 +46,7 @@ class Axis:
         return round(100 * (scale(inside) - scale(self.low)) / (scale(self.high) - scale(self.low)), 1)
 
     def ticks(self) -> list[tuple[float, str]]:
-        # Any other unit is too long to repeat, and stands in the caption.
-        unit = self.unit if self.unit in ("bit/s", "B", "s") else ""
+        unit = "" if self.caption else self.unit
         return [(self.percent(v), units.show(v, unit) if v else "0") for v in self._round_values()]
 
     def _round_values(self) -> list[float]:

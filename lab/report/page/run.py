@@ -33,9 +33,8 @@ class Chapter:
 
 def _chapter(section: Section, folder: RunFolder) -> Chapter:
     metrics = enumerate(section.verdict.metrics)
-    chapter = Chapter(
-        section=section, distributions=[distribution(m, at, section.sides) for at, m in metrics]
-    )
+    sides = section.pair + [side for side in section.sides if side.role == "other"]
+    chapter = Chapter(section=section, distributions=[distribution(m, at, sides) for at, m in metrics])
     try:
         _add_evidence(chapter, folder)
     except InputError as error:

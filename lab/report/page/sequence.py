@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from itertools import islice
 
+from lab.errors import InputError
 from lab.evidence.packets import Segment, read_segments
 from lab.report.page.exhibits import Exhibit
 from lab.report.page.plots import Axis, Plot
@@ -54,19 +55,22 @@ def time_sequence(exhibit: Exhibit) -> Plot | None:
     hosts = [trace[0].host for trace in senders(exhibit.trial) if trace[0].host in captures] or [*captures]
     if not hosts:
         return None
-    segments = list(islice(read_segments(captures[hosts[0]]), MOST_SEGMENTS))
+    try:
+        segments = list(islice(read_segments(captures[hosts[0]]), MOST_SEGMENTS))
+    except Exception as error:  # scapy has no one class for a damaged file
+        raise InputError(f"a capture of seed {exhibit.trial.seed} cannot be read: {error}") from None
     if not (streams := _streams(segments)):
         return None
     ends, stream = max(streams.items(), key=lambda item: (len(item[1].again), item[1].highest))
     times = [mark[0] for mark in (*stream.fresh, *stream.again, *stream.acked)]
     plot = Plot(
         f"Time-sequence: {exhibit.name}",
-        Axis.from_zero(times, "s"),
+        Axis.around([*times, 1.01 * min(times)], "s", may_log=False),
         Axis.from_zero([stream.highest], "B"),
-        legend={exhibit.style: "data", "again": f"resent or late ({len(stream.again)})", "ack": "ACK"},
+        legend={"data": "data", "again": f"resent or late ({len(stream.again)})", "ack": "ACK"},
         note=f"{ends[0]} to {ends[1]}, in the first {counted(len(segments), 'segment')} on {hosts[0]}.",
     )
     plot.line("ack", stream.acked)
-    plot.uprights(f"thick {exhibit.style}", stream.fresh)
+    plot.uprights("thick data", stream.fresh)
     plot.uprights("thick again", stream.again)
     return plot

@@ -11,7 +11,6 @@ from lab.report.page.plots import Axis, Plot, Point
 
 _MOST_SOCKETS = 4
 _MOST_STEPS = 80
-_FEWEST_STEPS = 2
 _FEW_SAMPLES = 12  # up to this many, each is drawn as a dot too
 _MOST_STRETCH = 25  # one trial's length over the other's. Beyond it, the shorter would be a sliver
 
@@ -33,15 +32,15 @@ def _windows(trial: Trial) -> tuple[list[list[Point]], int]:
 
 
 def throughput(trial: Trial, sample_every_s: float) -> list[Point]:
-    """Bytes that TCP delivered in order, as steps. Empty where the samples are too few to show a course."""
+    """Bytes that TCP delivered in order, as steps. None is shorter than about the time between samples."""
     ends = {host for flow in trial.flows for host in (flow.client, flow.server)}  # and so not a proxy
     traces = [trace for trace in trial.traces() if not ends or trace[0].host in ends]
     # A scripted peer has no socket, so only its sender's count of acknowledged bytes is there.
     field = "received_bytes" if any(trace[-1].received_bytes for trace in traces) else "acked_bytes"
     end_s = max((trace[-1].time_s for trace in traces), default=0)
-    steps = min(int(end_s / sample_every_s), _MOST_STEPS)
-    if steps < _FEWEST_STEPS:
+    if end_s <= 0:
         return []
+    steps = min(max(round(end_s / sample_every_s), 1), _MOST_STEPS)
     edges, total = np.linspace(0, end_s, steps + 1), np.zeros(steps + 1)
     for trace in traces:
         times = [max(trace[0].time_s - sample_every_s, 0), *(sample.time_s for sample in trace)]
@@ -80,6 +79,6 @@ def timelines(exhibits: Sequence[Exhibit], sample_every: str) -> Iterator[Plot]:
         rates = {e.style: [throughput(e.trial, units.seconds(sample_every))] for e in group}
         rate = _plot("Throughput", "bit/s", {s: [*filter(None, r)] for s, r in rates.items()}, group)
         rate.note = "In-order bytes of all sockets. It can top the link's rate as a hole is filled."
-        if short := [exhibit.name for exhibit in group if exhibit.style not in rate.legend]:
-            rate.note += f" Too few samples for {short[0]}."
+        if any(len(line) == 2 for [line] in rates.values()):
+            rate.note = "With so few samples, a trial shows only its mean. Lower the scenario's sample_every."
         yield from (plot for plot in (windows, rate) if plot.marks)

@@ -12,8 +12,8 @@ from lab.report.phrases import printable
 
 _MOST_BOXES = 24
 _MOST_ALIKE = 3
-_COLUMN, _ROW, _BOX_WIDTH = 190, 58, 96
-_MOST_LETTERS = 13
+_COLUMN, _ROW, _BOX_WIDTH = 156, 58, 80
+_MOST_LETTERS = 11
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,10 +109,8 @@ def draw(network: Network, root: str) -> Drawing:
         for link in links
     ]
     drawn = len(boxes) <= _MOST_BOXES
-    lines = [
-        f"{' to '.join(labels.get(end, end) for end in link.ends)}: {settings(link, without='ends') or 'plain'}"
-        for link in links
-    ]
+    named = [(" to ".join(labels.get(end, end) for end in link.ends), link) for link in links]
+    lines = [f"{name}: {settings(link, without='ends') or 'plain'}" for name, link in named]
     return Drawing(
         boxes=[*boxes.values()] * drawn,
         wires=wires * drawn,

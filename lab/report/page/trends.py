@@ -18,15 +18,17 @@ def _plot(trend: Trend) -> Plot | None:
     usual, last = median(values), len(values) - 1
     band = [usual * (1 - min(trend.tolerance, 0.9)), usual * (1 + trend.tolerance)]
     margin = max(0.02 * last, 0.5)
+    axis = Axis.around([*values, *band], trend.unit)
+    unit = f" in {axis.caption}" if axis.caption else ""
     plot = Plot(
-        f"{trend.metric}, {'higher' if trend.higher_is_better else 'lower'} is better",
+        f"{trend.metric}{unit}, {'higher' if trend.higher_is_better else 'lower'} is better",
         DateAxis(-margin, last + margin, dates=[f"{point.started:%Y-%m-%d}" for point in trend.points]),
-        Axis.around([*values, *band], trend.unit),
-        legend={"before": "each run's median"},
+        axis,
+        legend={"series": "each run's median"},
     )
-    plot.line("before", enumerate(values))
+    plot.line("series", enumerate(values))
     if len(values) <= _MOST_DOTS:
-        plot.dots("small before", enumerate(values))
+        plot.dots("small series", enumerate(values))
     places = {point.run: at for at, point in enumerate(trend.points)}
     for change in trend.changes:
         style = "ack" if change.cause == "lab" else "again" if change.direction == "worse" else "gain"

@@ -1,8 +1,12 @@
-"""Wall time: to the first trial, for a 15-minute stall, for a 32-node mesh, and for ten times the trials.
+"""Wall time: to the first trial beside virtme-ng, for a stall, a 32-node mesh and ten times the trials.
 
+apt-get install udev busybox-static kmod && pip install virtme-ng
 python -m benchmarks.speed
 """
 
+import os
+import shutil
+import statistics
 import subprocess
 import tempfile
 import time
@@ -11,6 +15,8 @@ from pathlib import Path
 from benchmarks.command import TCPLAB, tcplab
 from lab import process, targets
 
+GENERIC = "apt:linux-image-amd64"  # virtme-ng cannot boot the cloud kernel, which lacks 9p
+REPEATS = 3
 SCENARIOS = """
 from lab import *
 
@@ -44,14 +50,35 @@ def first_trial_s(folder: Path, kernel: Path, cache: Path) -> float:
             return time.monotonic() - started
 
 
+def virtme_s(kernel: Path) -> float:
+    """To boot and exit."""
+    argv: list[str | Path] = ["vng", "--run", kernel, "--disable-kvm", "--force-9p", "--", "true"]
+    started = time.monotonic()
+    process.run(argv, timeout_s=600, env={"PATH": f"{TCPLAB.parent}:{os.environ['PATH']}"})
+    return time.monotonic() - started
+
+
+def side_by_side(folder: Path) -> None:
+    generic, root = targets.resolve(GENERIC), folder / "generic"
+    shutil.copytree(generic.kernel.parents[1], root, symlinks=True)
+    process.run(["depmod", "-b", root, generic.release], timeout_s=600)
+    kernel, scenarios = root / "boot" / generic.kernel.name, folder / "test_speed.py"
+    rounds = [
+        [virtme_s(kernel), *(first_trial_s(scenarios, kernel, folder / f"cache-{n}") for _ in range(2))]
+        for n in range(REPEATS)
+    ]
+    peer_s, cold_s, warm_s = map(statistics.median, zip(*rounds, strict=True))
+    print(f"virtme-ng boots and exits {generic.release}: {peer_s:.1f} s")
+    for state, took_s in (("cold", cold_s), ("with a snapshot", warm_s)):
+        print(f"launch to the first trial, {state}: {took_s:.1f} s, or 1/{peer_s / took_s:.1f}", flush=True)
+
+
 def main() -> None:
     stock = targets.distribution_kernel()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         (folder / "test_speed.py").write_text(SCENARIOS)
-        for state in ("cold", "with a snapshot"):
-            took_s = first_trial_s(folder / "test_speed.py", targets.resolve(stock).kernel, folder / "cache")
-            print(f"launch to the first trial, {state}: {took_s:.1f} s", flush=True)
+        side_by_side(folder)
 
         def run(name: str, target: str, trials: int) -> tuple[float, float]:
             arguments = "-k", name, "--target", target, "--trials", trials, "--results", folder, "--no-cache"

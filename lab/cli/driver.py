@@ -6,7 +6,6 @@ import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
@@ -68,7 +67,9 @@ def drive(
     arguments = (
         _arguments(paths or [built_in_scenarios()], keyword, junit) + ["--collect-only"] * collect_only
     )
-    with mock.patch.dict(os.environ, _ISOLATION), contextlib.redirect_stdout(chatter):
+    with pytest.MonkeyPatch.context() as environment, contextlib.redirect_stdout(chatter):
+        for name, value in _ISOLATION.items():
+            environment.setenv(name, value)
         try:
             status = pytest.main(arguments, plugins=[_Registrar(session)])
         except SystemExit as leaving:  # its code, such as 0, must not become the gate's

@@ -37,8 +37,9 @@ class VirtualBackend:
         }
 
     def survey(self, target: Target) -> Survey:
-        try:
-            with self._answers(target, block.prologue(target) + survey.job(target)) as (next_frame, _):
+        job = block.prologue(target) + survey.job(target)
+        try:  # it measures nothing, so it is kept as the snapshot is, whatever --no-cache says
+            with self._answers(target, job, use_cache=True) as (next_frame, _):
                 boot = next_frame()
                 return survey.read(next_frame(), boot, target)
         except GuestLost as lost:
@@ -54,8 +55,9 @@ class VirtualBackend:
     ) -> Block:
         job = block.BlockJob(plan, target)
         done = Block(seeds=seeds)
+        compiled = job.compile(contents, seeds)
         try:
-            with self._answers(target, job.compile(contents, seeds)) as (next_frame, done.cached):
+            with self._answers(target, compiled, use_cache=self._use_cache) as (next_frame, done.cached):
                 next_frame()  # the boot's
                 check = next_frame()
                 done.links, done.kernel_log = (
@@ -70,12 +72,12 @@ class VirtualBackend:
         return done
 
     @contextlib.contextmanager
-    def _answers(self, target: Target, job: bytes) -> Iterator[tuple[_NextFrame, bool]]:
+    def _answers(self, target: Target, job: bytes, *, use_cache: bool) -> Iterator[tuple[_NextFrame, bool]]:
         """The guest's frames, and whether they are a recording. Only a job that ended well is recorded."""
         boot = Boot(target, self._watch)
         boot = self._boots.setdefault(boot.key, boot)
         key = cache.key(boot.key, job)
-        if self._use_cache and (frames := recordings.load(key)):
+        if use_cache and (frames := recordings.load(key)):
             yield (lambda: records.parse(frames.pop(0))), True
             return
         received: list[bytes] = []
@@ -89,7 +91,7 @@ class VirtualBackend:
                 return frame
 
             yield next_frame, False
-        if self._use_cache:
+        if use_cache:
             recordings.store(key, received)
 
 

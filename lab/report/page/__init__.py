@@ -1,1 +1,1 @@
-"""Pages that are one file each, and hold no script: a mail preview or a CI server shows all of them."""
+"""Pages that are one file each, with plots as inline SVG. With no script they stay small and inert."""

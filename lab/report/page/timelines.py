@@ -32,7 +32,7 @@ def _windows(trial: Trial) -> tuple[list[list[Point]], int]:
 
 
 def throughput(trial: Trial, sample_every_s: float) -> list[Point]:
-    """Bytes that TCP delivered in order, as steps. None is shorter than about the time between samples."""
+    """Bytes that TCP delivered in order, as steps."""
     ends = {host for flow in trial.flows for host in (flow.client, flow.server)}  # and so not a proxy
     traces = [trace for trace in trial.traces() if not ends or trace[0].host in ends]
     # A scripted peer has no socket, so only its sender's count of acknowledged bytes is there.
@@ -40,7 +40,9 @@ def throughput(trial: Trial, sample_every_s: float) -> list[Point]:
     end_s = max((trace[-1].time_s for trace in traces), default=0)
     if end_s <= 0:
         return []
-    steps = min(max(round(end_s / sample_every_s), 1), _MOST_STEPS)
+    # Data comes in a burst each round trip, which shorter steps would show as noise.
+    rtt_s = min((trace[-1].min_rtt_us for trace in traces if trace[-1].min_rtt_us), default=0) / 1e6
+    steps = min(max(round(end_s / max(sample_every_s, 2 * rtt_s)), 1), _MOST_STEPS)
     edges, total = np.linspace(0, end_s, steps + 1), np.zeros(steps + 1)
     for trace in traces:
         times = [max(trace[0].time_s - sample_every_s, 0), *(sample.time_s for sample in trace)]
@@ -80,5 +82,5 @@ def timelines(exhibits: Sequence[Exhibit], sample_every: str) -> Iterator[Plot]:
         rate = _plot("Throughput", "bit/s", {s: [*filter(None, r)] for s, r in rates.items()}, group)
         rate.note = "In-order bytes of all sockets. It can top the link's rate as a hole is filled."
         if any(len(line) == 2 for [line] in rates.values()):
-            rate.note = "With so few samples, a trial shows only its mean. Lower the scenario's sample_every."
+            rate.note = "A trial of very few samples or round trips shows only its mean."
         yield from (plot for plot in (windows, rate) if plot.marks)

@@ -15,7 +15,7 @@ DAMAGE = {
     "interrupted": lambda run: (run / "verdict.json").unlink(),
     "truncated": lambda run: (run / "verdict.json").write_text('{"format": 1, "verdict"'),
     "has format 2": lambda run: rewrite(run / "run.json", '"format": 1', '"format": 2'),
-    "verdict has format 2": lambda run: rewrite(run / "verdict.json", '"format": 1', '"format": 2'),
+    "verdict.json has format 2": lambda run: rewrite(run / "verdict.json", '"format": 1', '"format": 2'),
     "is not a run": lambda run: (run / "run.json").unlink(),
     "is missing": lambda run: shutil.rmtree(run / "scenarios"),
     "no candidate": lambda run: rewrite(run / "run.json", '"candidate":', '"other":'),

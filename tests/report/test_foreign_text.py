@@ -85,6 +85,10 @@ def test_plain_prose_is_left_alone():
     assert markdown.prose(sentence) == sentence
 
 
+def test_in_an_error_message(tcplab):
+    assert "a?]0;title?b is not a run" in tcplab("report", "a\x1b]0;title\x07b").err
+
+
 @pytest.mark.guest
 def test_a_real_gate_writes_both_reports_and_keeps_it_text_in_junit_and_the_terminal(here, stock):
     here.write("odd.py", f"def test_raises(lab):\n    raise ValueError({ODD!r})\n")

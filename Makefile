@@ -27,6 +27,7 @@ setup:
 	@scripts/install-venv.sh $(VENV) 'tox>=4.21,<5'
 
 test: setup
+	@scripts/install-packages.sh tests
 	$(VENV)/bin/tox run -- $(ARGS)
 
 lint: setup

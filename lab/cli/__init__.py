@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from lab.cli import bisect, cache, doctor, history, kernel, measure, options, stats
+from lab.cli import bisect, cache, doctor, history, kernel, measure, options, report, stats
 from lab.errors import LabError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -36,6 +36,7 @@ app.command(epilog=_GATE_EXAMPLE)(measure.gate)
 app.command(epilog="Example: tcplab run --target /boot/vmlinuz --sysctl tuning.conf")(measure.run)
 app.command(epilog="Example: tcplab reproduce sack-off")(measure.reproduce)
 app.command(epilog="Example: tcplab replay results/RUN")(measure.replay)
+app.command(epilog=report.EXAMPLE)(report.report)
 app.command(epilog="Example: tcplab history --target 'apt:*' --check")(history.history)
 app.command(epilog="Example: tcplab bisect --source ~/linux --good v6.1 --bad v6.2 -k splice")(bisect.bisect)
 app.command(epilog="Example: tcplab doctor --json")(doctor.doctor)
@@ -45,7 +46,9 @@ app.add_typer(cache.app, name="cache")
 
 
 def _fail(error: LabError) -> None:
-    typer.echo(f"tcplab: error: {error}", err=True)
+    from lab.report.terminal import text
+
+    typer.echo(text(f"tcplab: error: {error}").plain, err=True)
     if "--json" in sys.argv:
         options.print_json({"format": 1, "verdict": "error", "error": str(error), "scenarios": []})
     sys.exit(error.exit_code)

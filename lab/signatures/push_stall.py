@@ -14,6 +14,7 @@ from lab.signatures.signature import Clue, Confidence, Sighting, Signature
 
 _SHORTEST_STALL_MS = 30
 _LARGEST_PACKET_BYTES = 65536
+_USUAL_MSS = (1448, 1460, 8948, 8960, 65483)
 _FEWEST_PAUSES = 3
 _PROBE_TIMER_S = (0.195, 0.26)
 _LONGEST_DELAYED_ACK_S = 0.26
@@ -102,11 +103,12 @@ def _released_by_delayed_ack(pause: Pause, stream: Stream) -> bool:
         return False
     flight = pause.flight_bytes or pause.last_bytes
     mss = stream.mss or stream.largest_bytes
+    full = any(pause.last_bytes % size == 0 for size in ([stream.mss] if stream.mss else _USUAL_MSS))
     return (
         pause.silent_s - pause.acked_after_s < pause.acked_after_s / 8
         and flight <= min(2 * mss, _LARGEST_PACKET_BYTES)
         and (pause.room_bytes is None or pause.room_bytes >= pause.next_bytes)
-        and (not pause.pushed or pause.last_bytes % mss == 0)  # after a short one, it is Nagle's rule
+        and (not pause.pushed or full)  # after a short one, it is Nagle's rule
     )
 
 
@@ -122,8 +124,12 @@ def _released_by_timer(pause: Pause, stream: Stream) -> bool:
 def _released_unseen(pause: Pause, stream: Stream) -> bool:
     """Where most packets are missing, so is the ACK. On a short path, the pause's length still tells."""
     round_trip_s = _round_trip_s(stream)
+    # On a slow link every full segment waits as long.
+    usual_bytes = (stream.data_bytes + stream.skipped_bytes) * pause.silent_s / (stream.active_s or 1)
+    a_tail = pause.next_bytes < pause.last_bytes and pause.next_bytes % (stream.mss or _USUAL_MSS[0]) > 0
     return (
         stream.skipped_bytes > stream.data_bytes / 4
+        and (a_tail or usual_bytes > 10 * stream.largest_bytes)
         and pause.acked_after_s is None
         and not (pause.pushed or stream.retransmits)
         and round_trip_s is not None

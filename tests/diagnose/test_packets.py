@@ -167,6 +167,19 @@ def test_pauses_that_end_with_an_ack(rtt_s, size, flags, window, expected, wire,
     assert found(wire.pcap()) == expected
 
 
+def test_nagles_rule_and_a_slow_link_stay_innocent_without_the_whole_capture(wire, found):
+    for start in range(0, 9000, 1800):
+        wire.ack(start).data(start, size=900, flags="PA").ack(start + 900, 0.04)
+        wire.data(start + 900, size=900, flags="PA")
+    assert found(wire.ack(9000).pcap()) == {}
+    wire.frames.clear()
+    wire.open()
+    for number in (0, 1, 5, 6, 7, 12, 13):
+        wire.now_s = 2e9 + 0.04 * number
+        wire.data(1460 * number)
+    assert found(wire.pcap()) == {}
+
+
 @pytest.mark.parametrize(("flags", "expected"), [("A", {"push-stall": "medium"}), ("PA", {})])
 def test_pauses_of_200_ms_count_only_in_mid_write(flags, expected, wire, found):
     wire.open()

@@ -12,6 +12,7 @@ import re
 import secrets
 import zlib
 from collections.abc import Iterator, Mapping
+from io import BufferedIOBase
 from pathlib import Path
 from typing import TypeVar
 
@@ -28,6 +29,7 @@ from lab.results.manifest import Manifest
 
 _Stored = TypeVar("_Stored")
 _MANIFEST, _VERDICT, _SCENARIO = "run.json", "verdict.json", "scenario.json"
+LARGEST_DOCUMENT_BYTES = 2**30  # a guest can send 128 MiB for a whole block
 
 
 class _Versioned(msgspec.Struct):
@@ -63,10 +65,19 @@ def write_whole(path: Path, content: bytes) -> None:
         raise LabError(f"cannot write {path}: {error.strerror}") from None
 
 
+def _whole(file: BufferedIOBase) -> bytearray:
+    content = bytearray()
+    while chunk := file.read(2**20):
+        content += chunk
+        if len(content) > LARGEST_DOCUMENT_BYTES:
+            raise InputError(f"it holds more than {LARGEST_DOCUMENT_BYTES >> 20} MiB, which no run stores")
+    return content
+
+
 def _read(path: Path, kind: type[_Stored]) -> _Stored:
     try:
-        content = path.read_bytes()
-        return msgspec.json.decode(gzip.decompress(content) if path.suffix == ".gz" else content, type=kind)
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            return msgspec.json.decode(_whole(file), type=kind)
     except (OSError, EOFError, zlib.error, msgspec.DecodeError, InputError) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from lab.errors import InputError
 from lab.results.folder import RunFolder
 
 RESULTS = Path(__file__).with_name("format-1")
@@ -28,6 +29,20 @@ def test_it_opens_in_history(here):
     values = {series["metric"]: series["points"][0]["value"] for series in done.json["series"]}
     assert values == pytest.approx({"goodput": 38.69e6, "p50 latency": 2.043e-3}, rel=1e-3)
     assert "38.69 Mbit/s" in (here.path / "trends.html").read_text()
+
+
+def test_it_opens_in_diagnose(here):
+    done = here.tcplab("diagnose", RUN, "--json")
+
+    assert (done.code, [finding["signature"] for finding in done.json["findings"]]) == (0, ["sack-off"])
+    assert (done.json["files"][0]["facts"]["trials"], done.json["files"][0]["warnings"]) == (32, [])
+
+
+def test_a_trial_that_unpacks_beyond_the_limit_is_refused(monkeypatch):
+    folder = RunFolder.open(RUN)
+    monkeypatch.setattr("lab.results.folder.LARGEST_DOCUMENT_BYTES", 2000)
+    with pytest.raises(InputError, match="which no run stores"):
+        list(folder.blocks("download::fills_a_slow_link", "candidate"))
 
 
 def test_its_plans_and_trials_give_the_values_in_its_verdict():

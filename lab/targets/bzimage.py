@@ -1,13 +1,17 @@
 """Check that a file is a whole x86-64 bzImage, by the kernel's boot protocol, or say what it is."""
 
 import contextlib
+import re
 import struct
 import zlib
 from pathlib import Path
 
 from lab.errors import InputError
 
-ACCEPTED = "Give a bzImage or vmlinuz, a kernel build tree, a .deb, apt:PACKAGE, host or fault:NAME."
+ACCEPTED = (
+    "Give a bzImage or vmlinuz, a kernel build tree, a .deb or .rpm, a disk image, an AMI id, "
+    "apt:PACKAGE, host or fault:NAME."
+)
 _HEAD_BYTES = 1 << 17  # the setup code, which holds the version, is at most 256 sectors
 _XLF_KERNEL_64 = 1
 _ELF_MACHINES = {3: "i386", 8: "MIPS", 20: "PowerPC", 21: "ppc64", 22: "s390x", 40: "arm", 183: "arm64"}
@@ -17,14 +21,22 @@ _MAGICS = (
     (0x24, b"\x18\x28\x6f\x01", "a kernel for 32-bit arm"),
     (4, b"zimg", "an EFI zboot kernel for another architecture"),
 )
-_DISK_MAGICS = (b"QFI\xfb", b"KDMV", b"# Disk DescriptorFile", b"conectix", b"vhdxfile")
+_WRAPPERS = (
+    (0, b"\x1f\x8b", "compressed with gzip"),
+    (0, b"\xfd7zXZ\0", "compressed with xz"),
+    (0, b"\x28\xb5\x2f\xfd", "compressed with zstd"),
+    (0, b"BZh", "compressed with bzip2"),
+    (0, b"PK\3\4", "a zip archive"),
+    (257, b"ustar", "a tar archive, such as an .ova"),
+)
+_RELEASE = re.compile(r"\d[\w.+~^=@-]{0,63}", re.ASCII)
 
 
 def release_of(file: Path, *, name: str | None = None) -> str:
     """What `uname -r` will say. `name` is what to call the file in an error."""
     name = name or str(file)
     head = read_head(file)
-    if head[0x202:0x206] != b"HdrS":
+    if not is_linux(head):
         raise InputError(f"{name} is {_what_it_is(head)}")
     size = file.stat().st_size
     setup_bytes = ((head[0x1F1] or 4) + 1) * 512
@@ -39,9 +51,13 @@ def release_of(file: Path, *, name: str | None = None) -> str:
         raise InputError(f"{name} is a kernel for i386. Only x86-64 is supported.")
     [version_at] = struct.unpack_from("<H", head, 0x20E)
     words = head[version_at + 0x200 :].partition(b"\0")[0].decode(errors="replace").split()
-    if not version_at or not words or not words[0][0].isdigit() or "/" in words[0]:
+    if not version_at or not words or not _RELEASE.fullmatch(words[0]):
         raise InputError(f"{name} is damaged, or is not Linux: it does not state its release")
     return words[0]
+
+
+def is_linux(head: bytes) -> bool:
+    return head.startswith(b"HdrS", 0x202)
 
 
 def read_head(file: Path) -> bytes:
@@ -58,6 +74,7 @@ def read_head(file: Path) -> bytes:
 
 
 def _what_it_is(head: bytes) -> str:
+    wrapper = next((kind for offset, magic, kind in _WRAPPERS if head.startswith(magic, offset)), None)
     if head.startswith(b"\x1f\x8b"):  # arm64's vmlinuz is a gzipped Image
         with contextlib.suppress(zlib.error):
             head = zlib.decompressobj(wbits=31).decompress(head, 4096)
@@ -70,8 +87,6 @@ def _what_it_is(head: bytes) -> str:
             other = _ELF_MACHINES.get(machine, "another architecture")
             return f"an ELF file for {other}. Only x86-64 is supported."
         return "an ELF file, such as a bare vmlinux. Give arch/x86/boot/bzImage or the build tree instead."
-    if head.startswith(b"\xed\xab\xee\xdb"):
-        return "an .rpm, which is not supported. Unpack it with rpm2cpio and give the vmlinuz inside."
-    if head.startswith(_DISK_MAGICS) or (head[510:512] == b"\x55\xaa" and not head.startswith(b"MZ")):
-        return "a disk image, which is not supported. Copy out /boot and /lib/modules and give the vmlinuz."
+    if wrapper:
+        return f"{wrapper}. Unpack it, and give the kernel, package or disk image inside."
     return f"{'not a kernel' if head else 'empty'}. {ACCEPTED}"

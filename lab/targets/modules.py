@@ -6,18 +6,21 @@ import lzma
 import os
 import re
 import zlib
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import zstandard
 from elftools.common.exceptions import ELFError
+from elftools.construct import ConstructError
 from elftools.elf.elffile import ELFFile
 
 from lab.errors import InputError
 
 MODULE_FILE = re.compile(r"(?P<name>[^/]+)\.ko(\.(xz|zst|gz))?")
+DECOMPRESSION_ERRORS = (OSError, EOFError, lzma.LZMAError, zlib.error, zstandard.ZstdError)
 _LIMIT_BYTES = 1 << 30
+_LIMIT_CHAIN = 100  # of modules that each need the next
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,15 +32,32 @@ class Module:
     options: str = ""  # its parameters, as in "beta=819 hystart=0"
 
 
+@dataclass(frozen=True, kw_only=True)
+class ModuleRules:
+    """What an image says about loading its modules, by their names."""
+
+    options: Mapping[str, str] = field(default_factory=dict)
+    disabled: Mapping[str, str] = field(default_factory=dict)  # with the file and line that say so
+    at_boot: tuple[str, ...] = ()
+
+
 class Modules:
     def __init__(
-        self, *, release: str, place: str, files: Iterable[Path] = (), built_in: Iterable[str] = ()
+        self,
+        *,
+        release: str,
+        place: str,
+        files: Iterable[Path] = (),
+        built_in: Iterable[str] = (),
+        rules: ModuleRules | None = None,
     ) -> None:
         """`place` says where they were sought, such as "beside /x/vmlinuz". Of two files, the later wins."""
         self._release = release
         self._place = place
-        self._files = {_name(file.name): file for file in files}
-        self._built_in = {_name(path) for path in built_in}
+        self._files = {module_name(file.name): file for file in files}
+        self._built_in = {module_name(path) for path in built_in}
+        self._rules = rules or ModuleRules()
+        self.at_boot = self._rules.at_boot  # to load whether or not a scenario asks for them
         self._read: dict[str, Module] = {}
         if self._files:  # refuse another kernel's modules now, not after a boot
             self._module("veth" if "veth" in self._files else next(iter(self._files)))
@@ -47,45 +67,55 @@ class Modules:
         order: list[Module] = []
         seen: set[str] = set()
 
-        def visit(name: str) -> None:
+        def visit(name: str, depth: int) -> None:
             if name in seen or name in self._built_in or self.why_missing(name):
                 return
+            if depth > _LIMIT_CHAIN:
+                raise InputError(
+                    f"the modules {self._place} need each other in a chain of over {_LIMIT_CHAIN}"
+                )
             seen.add(name)
             module = self._module(name)
             # A soft dependency on a cipher or checksum names the algorithm, not the module.
             wanted = [want if want in self._files else f"{want}_generic" for want in module.wants]
             for earlier in (*module.depends, *wanted):
-                visit(earlier)
+                visit(earlier, depth + 1)
             order.append(module)
 
         for name in names:
-            visit(_name(name))
+            visit(module_name(name), 0)
         return order
 
     def why_missing(self, name: str) -> str | None:
         """None if the module is built in or can be loaded; otherwise a phrase for an error message."""
-        return self._why_missing(_name(name), needed_by=())
-
-    def _why_missing(self, name: str, needed_by: tuple[str, ...]) -> str | None:
-        if name in self._built_in or name in needed_by:
-            return None
-        if not self._files:
-            return f"no modules were found {self._place}"
-        if name not in self._files:
-            if needed_by:
-                return f"{needed_by[0]} needs {name}, which is not among the modules {self._place}"
-            return f"{name} is not among the modules {self._place}"
-        reasons = (self._why_missing(other, (*needed_by, name)) for other in self._module(name).depends)
-        return next(filter(None, reasons), None)
+        wanted = module_name(name)
+        pending, seen = [wanted], set(self._built_in)
+        while pending:
+            if (each := pending.pop(0)) in seen:
+                continue
+            seen.add(each)
+            subject = each if each == wanted else f"{wanted} needs {each}, which"
+            if not self._files:
+                return f"no modules were found {self._place}"
+            if each not in self._files:
+                return f"{subject} is not among the modules {self._place}"
+            if each in self._rules.disabled:
+                return f"{subject} is disabled by {self._rules.disabled[each]}"
+            pending += self._module(each).depends
+        return None
 
     def _module(self, name: str) -> Module:
         if name not in self._read:
-            self._read[name] = _read_module(self._files[name], self._release)
+            module = _read_module(self._files[name], self._release)
+            self._read[name] = replace(module, options=self._rules.options.get(name, ""))
         return self._read[name]
 
 
-def installed_modules(folder: Path, *, release: str, place: str) -> Modules:
-    """The modules in a folder such as /lib/modules/RELEASE. As for depmod, those in updates/ win."""
+def installed_modules(folder: Path, *, release: str, place: str, rules: ModuleRules | None = None) -> Modules:
+    """The modules in a folder such as /lib/modules/RELEASE.
+
+    Of two with one name, that in modules.dep wins. Without that index it is, as for depmod, that in updates/.
+    """
     files = [
         Path(parent, name)
         for parent, _, names in os.walk(folder)
@@ -93,8 +123,11 @@ def installed_modules(folder: Path, *, release: str, place: str) -> Modules:
         if MODULE_FILE.fullmatch(name)
     ]
     updates = f"{folder}/updates/"
-    files.sort(key=lambda file: (str(file).startswith(updates), str(file)))
-    return Modules(release=release, place=place, files=files, built_in=listed_in(folder / "modules.builtin"))
+    indexed = {f"{folder}/{word[:-1]}" for word in listed_in(folder / "modules.dep") if word.endswith(":")}
+    files.sort(key=lambda file: (str(file) in indexed, str(file).startswith(updates), str(file)))
+    return Modules(
+        release=release, place=place, files=files, built_in=listed_in(folder / "modules.builtin"), rules=rules
+    )
 
 
 def listed_in(index: Path) -> list[str]:
@@ -102,18 +135,15 @@ def listed_in(index: Path) -> list[str]:
     return index.read_text(errors="replace").split() if index.is_file() else []
 
 
-def _name(path: str) -> str:
+def module_name(path: str) -> str:
     return path.rpartition("/")[2].partition(".ko")[0].replace("-", "_")
 
 
 def _read_module(file: Path, release: str) -> Module:
     try:
         image = _uncompressed(file)
-        section = ELFFile(io.BytesIO(image)).get_section_by_name(".modinfo")
-        if section is None:
-            raise ELFError("it has no .modinfo section")
-        entries = section.data().decode(errors="replace").split("\0")
-    except (OSError, EOFError, ELFError, lzma.LZMAError, zlib.error, zstandard.ZstdError) as error:
+        entries = _modinfo(image).decode(errors="replace").split("\0")
+    except (ELFError, *DECOMPRESSION_ERRORS) as error:
         raise InputError(f"cannot read the module {file}: {error}") from None
 
     def values(key: str) -> list[str]:
@@ -127,11 +157,24 @@ def _read_module(file: Path, release: str) -> Module:
         )
     before = [re.findall(r"pre:(.*?)(?:post:|$)", softdep) for softdep in values("softdep")]
     return Module(
-        name=_name(file.name),
+        name=module_name(file.name),
         image=image,
-        depends=tuple(_name(name) for names in values("depends") for name in names.split(",") if name),
-        wants=tuple(_name(name) for groups in before for name in " ".join(groups).split()),
+        depends=tuple(module_name(name) for names in values("depends") for name in names.split(",") if name),
+        wants=tuple(module_name(name) for groups in before for name in " ".join(groups).split()),
     )
+
+
+def _modinfo(image: bytes) -> bytes:
+    try:
+        elf = ELFFile(io.BytesIO(image))
+        if elf["e_machine"] != "EM_X86_64":
+            raise ELFError(f"it is for {elf.get_machine_arch()}. Only x86-64 is supported.")
+        section = elf.get_section_by_name(".modinfo")
+    except (ConstructError, OverflowError, ValueError, TypeError, AssertionError, RecursionError):
+        raise ELFError("its sections are damaged") from None  # pyelftools trusts the offsets that it reads
+    if section is None:
+        raise ELFError("it has no .modinfo section")
+    return image[section["sh_offset"] :][: section["sh_size"]]
 
 
 def _uncompressed(file: Path) -> bytes:

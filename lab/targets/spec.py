@@ -4,16 +4,23 @@ import platform
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from lab.errors import InputError
 from lab.kernel.build import build_kernel
-from lab.targets import bzimage, deb, local, repository
-from lab.targets.sysctl import read_sysctl_files
+from lab.targets import bzimage, local
+from lab.targets.disk import containers
+from lab.targets.image import extracts
+from lab.targets.packages import files as package_files
+from lab.targets.packages import repository
+from lab.targets.sysctl import on_top, read_sysctl_files
 from lab.targets.target import Target
 
 # Ubuntu's smaller linux-image-virtual leaves some modules to a package that it does not depend on.
 _STOCK_KERNELS = {"ubuntu": "apt:linux-image-generic", "debian": "apt:linux-image-cloud-amd64"}
+_AMI = re.compile(r"ami-[0-9a-f]+")
+_PINNED_IMAGE = re.compile(r"(?P<source>.+)@(?P<digest>[0-9a-f]{32})")
 
 
 def resolve(
@@ -23,7 +30,8 @@ def resolve(
     sysctls = read_sysctl_files(sysctl_files)  # first, so that a typo costs no download
     if sysctl_files and not sysctls:
         say(f"warning: there are no settings in {', '.join(map(str, sysctl_files))}")
-    return replace(_kernel(spec, say), sysctls=sysctls)
+    target = _kernel(spec, say)
+    return replace(target, sysctls=on_top(target.sysctls, sysctls))
 
 
 def distribution_kernel() -> str:
@@ -50,6 +58,10 @@ def _kernel(spec: str, say: Callable[[str], None]) -> Target:
     if spec.startswith("fault:"):
         return local.from_image(build_kernel(fault=spec.removeprefix("fault:"), say=say), spec=spec)
     try:
+        if pin := _PINNED_IMAGE.fullmatch(spec):
+            return _from_disk(pin["source"], spec, pin["digest"], say)
+        if _AMI.fullmatch(spec):
+            return _from_disk(spec, spec, None, say)
         return _from_path(spec, say)
     except OSError as error:
         raise InputError(f"cannot read {error.filename or spec}: {error.strerror}") from None
@@ -59,17 +71,31 @@ def _from_path(spec: str, say: Callable[[str], None]) -> Target:
     path = _path(spec)
     if path.is_dir():
         return local.from_build_tree(path, spec=spec)
-    if not path.exists() and re.fullmatch(r"ami-[0-9a-f]+", spec):
-        raise InputError(f"{spec} is an AMI, which is not supported. {bzimage.ACCEPTED}")
     files = [path] if path.exists() else [_path(part.strip()) for part in spec.split(",") if part.strip()]
     for file in files or [path]:
         if not file.is_file():
             problem = "is not a plain file" if file.exists() else "does not exist"
             raise InputError(f"{file} {problem}. {bzimage.ACCEPTED}")
     first = files[0]
-    if first.suffix != ".rpm" and (len(files) > 1 or bzimage.read_head(first).startswith(deb.MAGIC)):
-        return deb.from_debs(files, spec=spec, say=say)
+    head = bzimage.read_head(first)
+    if len(files) > 1 or head.startswith(package_files.MAGICS):
+        return package_files.from_files(files, spec=spec, say=say)
+    if not bzimage.is_linux(head) and containers.is_disk(head):
+        return _from_disk(str(first.absolute()), spec, None, say)
     return local.from_image(first, spec=spec)
+
+
+def _from_disk(source: str, spec: str, digest: str | None, say: Callable[[str], None]) -> Target:
+    if _AMI.fullmatch(source):
+        from lab.targets.aws.ami import open_ami  # boto3 is slow to import
+
+        return extracts.from_disk(
+            partial(open_ami, source, say), source=source, spec=spec, digest=digest, say=say
+        )
+    file = _path(source)
+    return extracts.from_disk(
+        partial(containers.open_disk, file), source=str(file.resolve()), spec=spec, digest=digest, say=say
+    )
 
 
 def _path(text: str) -> Path:

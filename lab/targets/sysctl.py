@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -10,6 +10,7 @@ from pathlib import Path
 from lab.errors import InputError
 
 _LIMIT_BYTES = 4 << 20
+_LIMIT_KEYS, _LIMIT_GLOBS = 10_000, 200
 _SWAP_SEPARATORS = str.maketrans("./", "/.")
 _KEY = re.compile(r"[\w*?\[][\w*?\[\]!^@:+./-]*", re.ASCII)
 _QUOTED = re.compile(r"""(["'])(?P<value>.*?)\1\s*([#;].*)?""")
@@ -23,6 +24,7 @@ class Setting:
     optional: bool = False  # written with a leading "-": a failure to set it is no error
     origin: str = ""  # file:line
     excluded: tuple[str, ...] = ()  # paths that a glob must skip
+    from_image: bool = False  # the image would boot on if its kernel refused this
 
     @property
     def key(self) -> str:
@@ -31,11 +33,26 @@ class Setting:
 
 def read_sysctl_files(paths: Iterable[Path]) -> tuple[Setting, ...]:
     """The settings of these files in the order in which to apply them. A key's last line wins."""
-    named: dict[str, Setting | None] = {}  # None: named only to keep it out of globs
-    for file in paths:
-        for path, setting in _lines(Path(file)):
-            named.pop(path, None)
-            named[path] = setting
+    return in_order(line for file in paths for line in _lines(Path(file)))
+
+
+def on_top(lower: Iterable[Setting], upper: Sequence[Setting]) -> tuple[Setting, ...]:
+    """As if `upper` were applied later by another program: its globs do not skip the keys of `lower`."""
+    replaced = {setting.path for setting in upper if not setting.excluded}
+    return (*(setting for setting in lower if setting.path not in replaced), *upper)
+
+
+def in_order(lines: Iterable[tuple[str, Setting | None]]) -> tuple[Setting, ...]:
+    """Each line is a path and its setting, or None if it is named only to keep it out of globs."""
+    named: dict[str, Setting | None] = {}
+    for path, setting in lines:
+        named.pop(path, None)
+        named[path] = setting
+        if len(named) > _LIMIT_KEYS:
+            where = f"{setting.origin}: " if setting else ""
+            raise InputError(f"{where}there are over {_LIMIT_KEYS} sysctl keys, far more than a kernel has")
+    if sum(map(_is_glob, named)) > _LIMIT_GLOBS:
+        raise InputError(f"there are over {_LIMIT_GLOBS} globs among the sysctl keys")
     return tuple(
         replace(setting, excluded=_named_matches(setting.path, named))
         for setting in named.values()
@@ -74,12 +91,13 @@ def _parse(line: str, *, origin: str) -> tuple[str, Setting | None]:
     if not equals and not optional:
         raise ValueError("expected `key = value`")
     if not equals:
-        return _path(_TRAILING_COMMENT.sub("", key).strip()), None
-    path = _path(key.strip())
+        return path_of(_TRAILING_COMMENT.sub("", key).strip()), None
+    path = path_of(key.strip())
     return path, Setting(path, _value(path, value.strip()), optional, origin)
 
 
-def _path(key: str) -> str:
+def path_of(key: str) -> str:
+    """Raises ValueError, with a phrase for the user, if this is no key."""
     key = key.removeprefix("/proc/sys/").removeprefix("/")
     separator = re.search(r"[./]", key)
     if separator is None or not _KEY.fullmatch(key):

@@ -7,6 +7,14 @@ from lab.targets.modules import Modules
 from lab.targets.sysctl import Setting
 
 
+@dataclass(frozen=True)
+class BootSetting:
+    """A kernel parameter, a rule for a module, or a script: what a gate lists if only one image has it."""
+
+    text: str
+    origin: str  # file:line
+
+
 @dataclass(frozen=True, kw_only=True)
 class Target:
     spec: str  # as the user wrote it
@@ -18,3 +26,6 @@ class Target:
     config: Path | None = None
     cmdline: tuple[str, ...] = ()  # added to the backend's own
     sysctls: tuple[Setting, ...] = ()  # in the order in which they are applied
+    # Only an image has these two.
+    boot_settings: tuple[BootSetting, ...] = ()
+    warnings: tuple[str, ...] = ()  # what it sets that the lab could not see or apply

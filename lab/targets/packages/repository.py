@@ -7,8 +7,10 @@ from pathlib import Path
 from lab import cache
 from lab.errors import InputError
 from lab.kernel import apt
-from lab.targets import deb
+from lab.targets import sealed
+from lab.targets.packages import deb, files
 from lab.targets.target import Target
+from lab.targets.unpacking import from_unpacked
 
 _IMAGE = re.compile(r"linux-(signed-)?image-")
 # Distributions split a kernel into these. linux-base without a release is only scripts.
@@ -21,23 +23,27 @@ def from_apt(requests: Sequence[str], *, spec: str, say: Callable[[str], None]) 
         packages = _follow(requests)
     except InputError:
         # Archives drop old versions, and a replay still needs them.
-        kept = sorted(cache.folder(deb.CACHE_KIND).glob(f"{cache.key(pinned)}-*"))
+        kept = sorted(cache.folder(files.CACHE_KIND).glob(f"{cache.key(files.LAYOUT, pinned)}-*"))
         if len(kept) != 1:
             raise
-        return deb.from_unpacked(kept[0], spec=spec, pinned=pinned)
+        if not sealed.is_whole(kept[0]):
+            raise InputError(
+                f"apt no longer offers {spec}, and its copy in {kept[0]} is damaged. Give the .deb files."
+            ) from None
+        return from_unpacked(kept[0], spec=spec, pinned=pinned)
 
     def fill(draft: Path) -> None:
-        files = []
+        debs = []
         for package in packages:
             say(f"downloading {package.request}")
-            files.append(apt.download(package, draft))
-        deb.unpack(files, draft, spec=spec)
-        for file in files:
+            debs.append(apt.download(package, draft))
+        files.unpack(debs, draft, spec=spec)
+        for file in debs:
             file.unlink()
 
     pinned = f"apt:{','.join(package.request for package in packages)}"
-    name = f"{cache.key(pinned)}-{cache.key(*(package.sha256 for package in packages))}"
-    return deb.from_unpacked(cache.entry(deb.CACHE_KIND, name, fill), spec=spec, pinned=pinned)
+    name = f"{cache.key(files.LAYOUT, pinned)}-{cache.key(*(package.sha256 for package in packages))}"
+    return from_unpacked(sealed.entry(files.CACHE_KIND, name, fill, say=say), spec=spec, pinned=pinned)
 
 
 def _follow(requests: Sequence[str]) -> list[apt.Package]:

@@ -1,0 +1,1 @@
+"""An AMI as a disk, by the EBS direct APIs."""

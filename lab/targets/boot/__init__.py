@@ -1,0 +1,1 @@
+"""Which kernel a disk would boot, and with what command line."""

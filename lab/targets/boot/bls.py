@@ -1,0 +1,62 @@
+"""Entries of the Boot Loader Specification, in the order of GRUB's blscfg or of systemd-boot."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from lab.targets.boot.entry import Entry, version_key
+from lab.targets.disk.tree import Tree
+
+
+@dataclass(frozen=True)
+class Snippet:
+    path: str
+    fields: dict[str, str]
+
+    @property
+    def id(self) -> str:
+        return self.path.rpartition("/")[2].removesuffix(".conf")
+
+
+def fields_of(text: str) -> dict[str, str]:
+    """Several `options` lines add up. Of other keys the last counts."""
+    values = defaultdict(list)
+    for line in text.split("\n"):
+        if (words := line.split(None, 1)) and not words[0].startswith("#"):
+            values[words[0]].append("".join(words[1:]).strip())
+    return {key: " ".join(found) if key == "options" else found[-1] for key, found in values.items()}
+
+
+def snippets(tree: Tree, folder: str) -> list[Snippet]:
+    """In GRUB's order: by the file's name as a package's name, version and release, highest first."""
+    paths = [f"{folder}/{name}" for name in tree.names(folder) if name.endswith(".conf")]
+    found = [Snippet(path, fields_of(tree.text(path))) for path in paths]
+    return sorted(
+        (snippet for snippet in found if snippet.fields.get("linux")),
+        key=lambda snippet: [version_key(part) for part in ["", "", *snippet.id.rsplit("-", 2)][-3:]],
+        reverse=True,
+    )
+
+
+def systemd_boot_entry(tree: Tree, places: list[str]) -> Entry | None:
+    """`places` are the folders that may hold loader/."""
+    found = [(place, each) for place in places for each in snippets(tree, f"{place}/loader/entries")]
+    found.sort(key=lambda pair: version_key(pair[1].id), reverse=True)
+    keyed = [pair for pair in found if "sort-key" in pair[1].fields]
+    keyed.sort(key=lambda pair: version_key(pair[1].fields.get("version", "")), reverse=True)
+    keyed.sort(key=lambda pair: (pair[1].fields["sort-key"], pair[1].fields.get("machine-id", "")))
+    found = keyed + [pair for pair in found if "sort-key" not in pair[1].fields]
+    found.sort(key=lambda pair: bool(re.search(r"\+0(-\d+)?$", pair[1].id)))  # it has run out of tries
+    if not found:
+        return None
+    settings = fields_of("\n".join(tree.text(f"{place}/loader/loader.conf") for place in places))
+    pattern = settings.get("default", "*").strip('"').removesuffix(".conf")
+    matches = [pair for pair in found if fnmatchcase(re.sub(r"\+\d+(-\d+)?$", "", pair[1].id), pattern)]
+    place, snippet = (matches or found)[0]
+    return Entry(
+        kernel=f"{place}/{snippet.fields['linux'].lstrip('/')}",
+        cmdline=snippet.fields.get("options", ""),
+        origin=snippet.path,
+        warnings=() if matches else (f"no boot entry is called {pattern!r}, so the first was taken",),
+    )

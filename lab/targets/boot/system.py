@@ -1,0 +1,106 @@
+"""Find the system on a disk, and the entry that it boots: by GRUB, by BLS, or else the newest kernel."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from lab.targets.boot import bls, cmdline, grub
+from lab.targets.boot.entry import Entry, version_key
+from lab.targets.disk.span import Span, Unreadable
+from lab.targets.disk.tree import Tree
+from lab.targets.disk.volumes import Volume, volumes
+
+_GRUB_FOLDERS = ("/boot/grub2", "/boot/grub")
+# For entries whose grub.cfg is built into GRUB's own program.
+_PLAIN_BLS = 'load_env; set default="$saved_entry"; blscfg'
+
+
+def find(disk: Span) -> tuple[Tree, Entry]:
+    found = volumes(disk)
+    trees = [Tree(volume, found) for volume in found if _is_root(volume)]
+    if not trees:
+        raise Unreadable(_why_no_root(found))
+    if len(trees) == 1:
+        return trees[0], default_entry(trees[0])
+    booted = [(tree, entry) for tree in trees if (entry := _own_entry(tree))]
+    if len(booted) != 1:
+        roots = " and ".join(str(tree.root) for tree in trees)
+        raise Unreadable(f"has a system on each of {roots}, and the lab cannot tell which one boots")
+    return booted[0]
+
+
+def _is_root(volume: Volume) -> bool:
+    if not volume.readable or volume.signature.kind == "FAT":
+        return False
+    names = volume.root.children.keys()
+    return bool(({"etc", "boot"} & names and {"lib", "usr"} & names) or {"etc", "boot"} <= names)
+
+
+def _why_no_root(found: list[Volume]) -> str:
+    holds = ", ".join(f"{volume.signature.kind} on {volume}" for volume in found[:12])
+    return (
+        f"has no Linux root file system that the lab can read. It holds {holds or 'no known file system'}. "
+        "The lab reads ext2 to ext4 and XFS, also in plain LVM volumes. For any other, give the kernel's "
+        "package and sysctl files, or boot the image and use the ssh backend."
+    )
+
+
+def _own_entry(tree: Tree) -> Entry | None:
+    try:
+        entry = default_entry(tree)
+    except Unreadable:
+        return None
+    roots = [value for name, value in cmdline.parameters(entry.cmdline) if name == "root" and value]
+    return entry if roots and tree.root.is_called(roots[-1]) else None
+
+
+def default_entry(tree: Tree) -> Entry:
+    entry, *others = list(_loaders_entries(tree)) or [_newest(tree)]
+    if tree.file(entry.kernel) is None:
+        raise Unreadable(f"would not boot: {entry.origin} names {entry.kernel}, which is not there")
+
+    def outcome(each: Entry) -> tuple[str, list[str]]:
+        return tree.resolve(each.kernel)[0], each.cmdline.split()
+
+    warnings = [
+        f"{other.origin} boots another kernel or command line than {entry.origin}, which was taken. "
+        "The firmware decides between them"
+        for other in others
+        if outcome(other) != outcome(entry)
+    ]
+    return replace(entry, warnings=(*entry.warnings, *warnings))
+
+
+def _loaders_entries(tree: Tree) -> Iterator[Entry]:
+    esps = [place for place, volume in tree.mounted.items() if volume.signature.kind == "FAT"]
+    on_esps = [f"{esp}/EFI/{name}" for esp in esps for name in tree.names(f"{esp}/EFI")]
+    by_grub = [
+        entry
+        for path in (f"{folder}/grub.cfg" for folder in (*_GRUB_FOLDERS, *on_esps))
+        if (entry := grub.default_entry(tree, path, tree.text(path)))
+    ]
+    for folder in _GRUB_FOLDERS:
+        if not by_grub and tree.file(f"{folder}/grubenv"):
+            by_grub += filter(None, [grub.default_entry(tree, f"{folder}/grubenv", _PLAIN_BLS)])
+    yield from by_grub
+    if not by_grub or any(tree.is_folder(f"{esp}/EFI/systemd") for esp in esps):
+        entry = bls.systemd_boot_entry(tree, list(dict.fromkeys([*esps, "/boot"])))
+        if entry and not tree.file(entry.kernel) and tree.file(entry.kernel.removeprefix("/boot")):
+            entry = replace(entry, kernel=entry.kernel.removeprefix("/boot"))  # /boot is no partition
+        yield from filter(None, [entry])
+
+
+def _newest(tree: Tree) -> Entry:
+    kernels = [
+        f"/boot/{name}"
+        for name in tree.names("/boot")
+        if name.startswith(("vmlinuz", "bzImage"))
+        and "rescue" not in name
+        and not name.endswith((".old", ".hmac", ".sig", ".bak", ".dpkg-tmp"))
+    ]
+    in_modules = [f"/lib/modules/{release}/vmlinuz" for release in tree.names("/lib/modules")]
+    kernels = list(filter(tree.file, kernels)) or list(filter(tree.file, in_modules))
+    if not kernels:
+        raise Unreadable("holds no kernel: it has no GRUB or BLS entry, and no /boot/vmlinuz*")
+    newest = max(kernels, key=lambda path: version_key(path.replace("-rc", "~rc")))
+    warning = f"it has no GRUB or BLS entry, so its newest kernel, {newest}, was taken with no command line"
+    return Entry(kernel=newest, origin="/boot", warnings=(warning,))

@@ -1,0 +1,1 @@
+"""From the bytes of a disk to its files, with no root and no mounting."""

@@ -1,0 +1,1 @@
+"""Kernels in packages: .deb and .rpm files, and apt's sources."""

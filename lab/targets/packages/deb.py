@@ -1,0 +1,79 @@
+"""The files of a .deb, by dpkg-deb."""
+
+import subprocess
+import tarfile
+import tempfile
+from pathlib import Path
+from typing import IO, cast
+
+from lab import process
+from lab.errors import InputError
+from lab.targets.unpacking import Unpacker
+
+MAGIC = b"!<arch>\n"
+_LIMIT_HEADER_BYTES = 1 << 20
+
+
+class _Rationed:
+    """tarfile reads a long name or a pax header into memory, whatever size it claims."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self.left = stream, _LIMIT_HEADER_BYTES
+
+    def read(self, size: int) -> bytes:
+        data = self._stream.read(size)
+        self.left -= len(data)
+        if self.left < 0:
+            raise tarfile.ReadError(f"over {_LIMIT_HEADER_BYTES >> 20} MiB of it belongs to no file")
+        return data
+
+
+def require_amd64(name: str, architecture: str) -> None:
+    if architecture not in ("amd64", "all"):
+        raise InputError(f"{name} is a package for {architecture[:40]}. Only x86-64 (amd64) is supported.")
+
+
+def unpack(deb: Path, unpacker: Unpacker) -> None:
+    try:
+        field = process.run(["dpkg-deb", "--field", deb.resolve(), "Architecture"], timeout_s=60)
+    except process.CommandError as error:
+        raise _damaged(deb, error.output) from None
+    require_amd64(str(deb), field.stdout.strip() or "no architecture")
+    argv: process.Argv = ["dpkg-deb", "--fsys-tarfile", deb.resolve()]
+    with (
+        tempfile.TemporaryFile() as errors,
+        process.spawn(argv, stdout=subprocess.PIPE, stderr=errors) as dpkg,
+    ):
+        assert dpkg.stdout is not None
+        try:
+            unpack_tar(dpkg.stdout, unpacker)
+        except tarfile.TarError as error:
+            raise _damaged(deb, str(error)) from None
+        if dpkg.wait() != 0:
+            errors.seek(0)
+            raise _damaged(deb, errors.read().decode(errors="replace"))
+
+
+def unpack_tar(stream: IO[bytes], unpacker: Unpacker) -> None:
+    rationed = _Rationed(stream)
+    try:
+        with tarfile.open(fileobj=cast(IO[bytes], rationed), mode="r|") as archive:
+            for member in archive:
+                rationed.left = member.size + _LIMIT_HEADER_BYTES
+                if member.islnk():
+                    unpacker.add_hard_link(member.name, member.linkname)
+                elif member.isreg() and (content := archive.extractfile(member)):
+                    unpacker.add(member.name, member.size, content.read)
+                else:
+                    unpacker.skip(member.size)
+    except (EOFError, ValueError, RecursionError) as error:
+        raise tarfile.ReadError(str(error)) from None
+    rationed.left = _LIMIT_HEADER_BYTES
+    # tarfile takes a damaged header for the archive's end. And the checksum comes after the end.
+    while rest := rationed.read(1 << 16):
+        if any(rest):
+            raise tarfile.ReadError("a file's header is damaged")
+
+
+def _damaged(deb: Path, cause: str) -> InputError:
+    return InputError(f"{deb} is cut short or damaged ({process.last_lines(cause, 1)}). Fetch it again.")

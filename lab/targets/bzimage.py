@@ -13,6 +13,7 @@ ACCEPTED = (
     "apt:PACKAGE, host or fault:NAME."
 )
 _HEAD_BYTES = 1 << 17  # the setup code, which holds the version, is at most 256 sectors
+_LIMIT_BYTES = 1 << 30
 _XLF_KERNEL_64 = 1
 _ELF_MACHINES = {3: "i386", 8: "MIPS", 20: "PowerPC", 21: "ppc64", 22: "s390x", 40: "arm", 183: "arm64"}
 _MAGICS = (
@@ -39,6 +40,8 @@ def release_of(file: Path, *, name: str | None = None) -> str:
     if not is_linux(head):
         raise InputError(f"{name} is {_what_it_is(head)}")
     size = file.stat().st_size
+    if size > _LIMIT_BYTES:
+        raise InputError(f"{name} is refused: it is larger than {_LIMIT_BYTES >> 30} GiB, which no kernel is")
     setup_bytes = ((head[0x1F1] or 4) + 1) * 512
     [paragraphs] = struct.unpack_from("<I", head, 0x1F4)
     if size < setup_bytes + max(paragraphs - 1, 0) * 16:

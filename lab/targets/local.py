@@ -89,7 +89,7 @@ def _modules_beside(image: Path, folders: list[Path], release: str, config: Path
         if found := _module_folder(folder, release):
             return installed_modules(found, release=release, place=f"in {found}")
     loose = sorted(file for folder in folders for file in folder.glob("*.ko*"))
-    files = [file for file in loose if MODULE_FILE.fullmatch(file.name)]
+    files = [file for file in loose if MODULE_FILE.fullmatch(file.name) and file.is_file()]
     if not files and (config is None or b"CONFIG_MODULES=y" in config.read_bytes()):
         _refuse_other_releases(image, folders, release)
     built_in = listed_in(folders[-1] / "modules.builtin")

@@ -38,7 +38,7 @@ class ModuleRules:
 
     options: Mapping[str, str] = field(default_factory=dict)
     disabled: Mapping[str, str] = field(default_factory=dict)  # with the file and line that say so
-    at_boot: tuple[str, ...] = ()
+    at_boot: tuple[str, ...] = ()  # loaded whether or not a scenario asks for them
 
 
 class Modules:
@@ -57,13 +57,15 @@ class Modules:
         self._files = {module_name(file.name): file for file in files}
         self._built_in = {module_name(path) for path in built_in}
         self._rules = rules or ModuleRules()
-        self.at_boot = self._rules.at_boot  # to load whether or not a scenario asks for them
         self._read: dict[str, Module] = {}
         if self._files:  # refuse another kernel's modules now, not after a boot
             self._module("veth" if "veth" in self._files else next(iter(self._files)))
 
     def load_order(self, names: Iterable[str]) -> list[Module]:
-        """What to load for `names`, dependencies first. Leaves out what is built in or cannot be loaded."""
+        """What to load for `names` and for an image's own boot, dependencies first.
+
+        Leaves out what is built in or cannot be loaded.
+        """
         order: list[Module] = []
         seen: set[str] = set()
 
@@ -82,7 +84,7 @@ class Modules:
                 visit(earlier, depth + 1)
             order.append(module)
 
-        for name in names:
+        for name in (*names, *self._rules.at_boot):
             visit(module_name(name), 0)
         return order
 
@@ -106,7 +108,7 @@ class Modules:
 
     def _module(self, name: str) -> Module:
         if name not in self._read:
-            module = _read_module(self._files[name], self._release)
+            module = _read_module(self._files[name], self._release, self._place)
             self._read[name] = replace(module, options=self._rules.options.get(name, ""))
         return self._read[name]
 
@@ -120,7 +122,7 @@ def installed_modules(folder: Path, *, release: str, place: str, rules: ModuleRu
         Path(parent, name)
         for parent, _, names in os.walk(folder)
         for name in names
-        if MODULE_FILE.fullmatch(name)
+        if MODULE_FILE.fullmatch(name) and Path(parent, name).is_file()
     ]
     updates = f"{folder}/updates/"
     indexed = {f"{folder}/{word[:-1]}" for word in listed_in(folder / "modules.dep") if word.endswith(":")}
@@ -139,12 +141,12 @@ def module_name(path: str) -> str:
     return path.rpartition("/")[2].partition(".ko")[0].replace("-", "_")
 
 
-def _read_module(file: Path, release: str) -> Module:
+def _read_module(file: Path, release: str, place: str) -> Module:
     try:
         image = _uncompressed(file)
         entries = _modinfo(image).decode(errors="replace").split("\0")
     except (ELFError, *DECOMPRESSION_ERRORS) as error:
-        raise InputError(f"cannot read the module {file}: {error}") from None
+        raise InputError(f"cannot read the module {file.name} {place}: {error}") from None
 
     def values(key: str) -> list[str]:
         return [entry.removeprefix(f"{key}=") for entry in entries if entry.startswith(f"{key}=")]
@@ -152,8 +154,8 @@ def _read_module(file: Path, release: str) -> Module:
     built_for = "".join(values("vermagic")).partition(" ")[0]
     if built_for != release:
         raise InputError(
-            f"{file} belongs to {built_for or 'an unknown release'}, but the kernel is {release}. "
-            "Give the kernel with its own modules."
+            f"{file.name} {place} belongs to {built_for or 'an unknown release'}, "
+            f"but the kernel is {release}. Give the kernel with its own modules."
         )
     before = [re.findall(r"pre:(.*?)(?:post:|$)", softdep) for softdep in values("softdep")]
     return Module(

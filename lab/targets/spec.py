@@ -3,15 +3,16 @@
 import platform
 import re
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
-from lab.errors import InputError
+from lab.errors import InputError, LabError
 from lab.kernel.build import build_kernel
 from lab.targets import bzimage, local
-from lab.targets.disk import containers
-from lab.targets.image import extracts
+from lab.targets.disk.span import Span
 from lab.targets.packages import files as package_files
 from lab.targets.packages import repository
 from lab.targets.sysctl import on_top, read_sysctl_files
@@ -31,6 +32,8 @@ def resolve(
     if sysctl_files and not sysctls:
         say(f"warning: there are no settings in {', '.join(map(str, sysctl_files))}")
     target = _kernel(spec, say)
+    for warning in target.warnings:
+        say(f"warning: {spec}: {warning}")
     return replace(target, sysctls=on_top(target.sysctls, sysctls))
 
 
@@ -58,7 +61,7 @@ def _kernel(spec: str, say: Callable[[str], None]) -> Target:
     if spec.startswith("fault:"):
         return local.from_image(build_kernel(fault=spec.removeprefix("fault:"), say=say), spec=spec)
     try:
-        if pin := _PINNED_IMAGE.fullmatch(spec):
+        if (pin := _PINNED_IMAGE.fullmatch(spec)) and not _path(spec).exists():
             return _from_disk(pin["source"], spec, pin["digest"], say)
         if _AMI.fullmatch(spec):
             return _from_disk(spec, spec, None, say)
@@ -80,22 +83,33 @@ def _from_path(spec: str, say: Callable[[str], None]) -> Target:
     head = bzimage.read_head(first)
     if len(files) > 1 or head.startswith(package_files.MAGICS):
         return package_files.from_files(files, spec=spec, say=say)
-    if not bzimage.is_linux(head) and containers.is_disk(head):
-        return _from_disk(str(first.absolute()), spec, None, say)
+    if not bzimage.is_linux(head):
+        from lab.targets.disk import containers
+
+        if containers.is_disk(head):
+            return _from_disk(str(first.absolute()), spec, None, say)
     return local.from_image(first, spec=spec)
 
 
 def _from_disk(source: str, spec: str, digest: str | None, say: Callable[[str], None]) -> Target:
-    if _AMI.fullmatch(source):
-        from lab.targets.aws.ami import open_ami  # boto3 is slow to import
+    # Imported here, so that a plain kernel pays nothing for them.
+    from lab.targets.disk import containers
+    from lab.targets.image import extracts
 
-        return extracts.from_disk(
-            partial(open_ami, source, say), source=source, spec=spec, digest=digest, say=say
-        )
-    file = _path(source)
-    return extracts.from_disk(
-        partial(containers.open_disk, file), source=str(file.resolve()), spec=spec, digest=digest, say=say
-    )
+    if _AMI.fullmatch(source):
+        opener = partial(_open_ami, source, say)
+    else:
+        source = str(_path(source).resolve())
+        opener = partial(containers.open_disk, Path(source))
+    return extracts.from_disk(opener, source=source, spec=spec, digest=digest, say=say)
+
+
+def _open_ami(ami: str, say: Callable[[str], None]) -> AbstractContextManager[Span]:
+    if find_spec("boto3") is None:
+        raise LabError(f"reading {ami} needs boto3. Install it with: pip install 'tcplab[aws]'")
+    from lab.targets.aws.ami import open_ami
+
+    return open_ami(ami, say)
 
 
 def _path(text: str) -> Path:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from lab import cache
-from lab.errors import InputError
-from lab.targets import bzimage, sealed
+from lab.errors import InputError, LabError
+from lab.targets import bzimage
 from lab.targets.modules import MODULE_FILE, ModuleRules, installed_modules
 from lab.targets.target import Target
 
@@ -38,7 +38,7 @@ class Unpacker:
         except (FileExistsError, IsADirectoryError, NotADirectoryError):
             raise InputError(f"{self._source} is damaged: {name!r} is both a file and a folder") from None
         except OSError as error:
-            raise sealed.cannot_write(error) from None
+            raise cannot_write(error) from None
         while size:
             chunk = read(min(size, 1 << 20))
             if not chunk:
@@ -94,7 +94,14 @@ def _append(path: Path, chunk: bytes) -> None:
         with path.open("ab") as file:
             file.write(chunk)
     except OSError as error:
-        raise sealed.cannot_write(error) from None
+        raise cannot_write(error) from None
+
+
+def cannot_write(error: OSError) -> LabError:
+    return LabError(
+        f"cannot write to the cache at {cache.root()}: {error.strerror}. "
+        "`tcplab cache prune` makes room, and XDG_CACHE_HOME moves it."
+    )
 
 
 def from_unpacked(folder: Path, *, spec: str, pinned: str, rules: ModuleRules | None = None) -> Target:

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import io
 import lzma
+import os
 import struct
 import subprocess
 import tarfile
@@ -15,8 +16,13 @@ RELEASE = "6.1.0-test"
 COMPRESSORS = {".xz": lzma.compress, ".gz": gzip.compress, ".zst": zstandard.compress, ".ko": bytes}
 
 
+class HardLink(str):
+    pass
+
+
 class Make:
     release = RELEASE
+    hard_link = HardLink
 
     @staticmethod
     def bzimage(release=RELEASE, *, is_64_bit=True):
@@ -41,11 +47,14 @@ class Make:
 
     @staticmethod
     def tree(folder, files):
-        """Write files, compressing each module as its name says."""
+        """Write files, compressing each module as its name says. A string is a link's target."""
         for name, content in files.items():
             path = folder / name
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(COMPRESSORS.get(path.suffix, bytes)(content))
+            if isinstance(content, str):
+                path.symlink_to(content)
+            else:
+                path.write_bytes(COMPRESSORS.get(path.suffix, bytes)(content))
         return folder
 
     @staticmethod
@@ -64,6 +73,10 @@ class Make:
         path.write_bytes(archive)
         return path
 
+    @staticmethod
+    def tar(files):
+        return _tar(files)
+
 
 def _tar(files):
     buffer = io.BytesIO()
@@ -71,7 +84,8 @@ def _tar(files):
         for name, content in files.items():
             member = tarfile.TarInfo(name)
             if isinstance(content, str):
-                member.type, member.linkname = tarfile.SYMTYPE, content
+                member.type = tarfile.LNKTYPE if isinstance(content, HardLink) else tarfile.SYMTYPE
+                member.linkname = content
                 archive.addfile(member)
             else:
                 member.size = len(content)
@@ -79,15 +93,19 @@ def _tar(files):
     return buffer.getvalue()
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def make():
     return Make
 
 
-@pytest.fixture
-def own_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    return tmp_path / "cache/tcplab"
+@pytest.fixture(autouse=True)
+def no_aws_account(monkeypatch):
+    """No test may find the machine's own keys, region or instance metadata."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+        monkeypatch.setenv(name, os.devnull)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
 
 
 @pytest.fixture

@@ -87,12 +87,12 @@ def test_host_is_the_running_release(make, tmp_path):
         (lambda make: ARM64_IMAGE, "arm64"),
         (lambda make: gzip.compress(ARM64_IMAGE), "arm64"),
         (lambda make: make.module(), "bare vmlinux"),
-        (lambda make: b"\xed\xab\xee\xdb", "rpm, which is not supported"),
-        (lambda make: b"QFI\xfb\0\0\0\3", "disk image, which is not supported"),
-        (lambda make: bytes(510) + b"\x55\xaa", "disk image, which is not supported"),
+        (lambda make: b"\xed\xab\xee\xdb", "cut short or damaged"),
+        (lambda make: b"QFI\xfb\0\0\0\3", "cut short or damaged"),
+        (lambda make: bytes(510) + b"\x55\xaa", "no known file system"),
     ],
 )
-def test_other_files_are_named_for_what_they_are(make, tmp_path, content, cause):
+def test_other_files_are_named_for_what_they_are(make, tmp_path, own_cache, content, cause):
     (tmp_path / "file").write_bytes(content(make))
     with pytest.raises(InputError, match=cause):
         resolve(str(tmp_path / "file"))
@@ -105,8 +105,7 @@ def test_other_files_are_named_for_what_they_are(make, tmp_path, content, cause)
         (",", "does not exist"),
         ("absent", "does not exist"),
         ("pipe", "not a plain file"),
-        ("ami-0123456789abcdef0", "an AMI"),
-        ("fault:nothing", "Choose from: none, enobufs-collapse"),
+        ("fault:nothing", "Choose from: none, .*enobufs-collapse"),
         ("apt:--print-uris", "not a package"),
         ("source", "tcplab kernel build --source"),
         (".", "not a kernel build tree"),

@@ -70,7 +70,7 @@ def test_updates_win(modules, make):
 
 def test_a_module_of_another_release_is_refused(modules, make):
     found = modules({"veth.ko": make.module(), "stp.ko": make.module(release="5.10.0")})
-    with pytest.raises(InputError, match=r"stp\.ko belongs to 5\.10\.0"):
+    with pytest.raises(InputError, match=r"stp\.ko in here belongs to 5\.10\.0"):
         found.load_order(["stp"])
 
 

@@ -14,8 +14,8 @@ from botocore import exceptions
 
 from lab import cache
 from lab.errors import LabError
-from lab.targets import sealed
 from lab.targets.disk.span import Span, in_blocks
+from lab.targets.unpacking import cannot_write
 
 CACHE_KIND = "ebs"
 # The API defines a block's index by this size. The BlockSize in a listing is not relied on: moto's is 512.
@@ -46,6 +46,7 @@ class _Snapshot:
     def __init__(self, ebs: Any, snapshot_id: str, pool: ThreadPoolExecutor) -> None:
         self._ebs, self._id, self._pool = ebs, snapshot_id, pool
         self._folder = cache.folder(CACHE_KIND) / cache.key(ebs.meta.endpoint_url, snapshot_id)
+        cache.mark_used(self._folder)
         self._listing = threading.Lock()
         self._ahead: dict[int, Future[None]] = {}
         self._read: set[int] = set()
@@ -93,7 +94,7 @@ class _Snapshot:
                 draft.write(_seal(index, data) + data)
             Path(draft.name).replace(self._folder / str(index))
         except OSError as error:
-            raise sealed.cannot_write(error) from None
+            raise cannot_write(error) from None
 
     def _fetch(self, index: int) -> bytes:
         for _ in range(_ATTEMPTS):
@@ -116,8 +117,8 @@ class _Snapshot:
                 self.fetched.add(index)
                 return data
         raise LabError(
-            f"block {index} of {self._id} did not arrive whole and with its checksum in {_ATTEMPTS} attempts. "
-            "Try again: the blocks read so far are kept."
+            f"block {index} of {self._id} did not arrive whole and with its checksum in {_ATTEMPTS} "
+            "attempts. Try again: the blocks read so far are kept."
         )
 
 

@@ -12,20 +12,53 @@ from lab.targets.disk.volumes import Volume, volumes
 _GRUB_FOLDERS = ("/boot/grub2", "/boot/grub")
 # For entries whose grub.cfg is built into GRUB's own program.
 _PLAIN_BLS = 'load_env; set default="$saved_entry"; blscfg'
+_INSTEAD = (
+    "The lab reads ext2 to ext4 and XFS, also in linear LVM volumes. For any other, give the kernel's "
+    "package and sysctl files, or boot the image and use the ssh backend."
+)
 
 
 def find(disk: Span) -> tuple[Tree, Entry]:
     found = volumes(disk)
+    if unclean := next((volume for volume in found if volume.unclean), None):
+        raise Unreadable(
+            f"was not shut down cleanly: the journal of {unclean} holds changes that its files lack, and the "
+            "lab does not replay it. Take the image from a stopped machine (for an AMI, without "
+            "--no-reboot), or mount and unmount a copy once."
+        )
     trees = [Tree(volume, found) for volume in found if _is_root(volume)]
     if not trees:
         raise Unreadable(_why_no_root(found))
     if len(trees) == 1:
-        return trees[0], default_entry(trees[0])
+        return trees[0], _beside_unread(default_entry(trees[0]), trees[0], found)
     booted = [(tree, entry) for tree in trees if (entry := _own_entry(tree))]
     if len(booted) != 1:
         roots = " and ".join(str(tree.root) for tree in trees)
         raise Unreadable(f"has a system on each of {roots}, and the lab cannot tell which one boots")
-    return booted[0]
+    [(tree, entry)] = booted
+    return tree, _beside_unread(entry, tree, found)
+
+
+def _beside_unread(entry: Entry, tree: Tree, found: list[Volume]) -> Entry:
+    """The system that can be read may be a rescue system, with the real one in btrfs or LUKS."""
+    unread = _holdings([volume for volume in found if volume.may_hide_a_system])
+    if not unread:
+        return entry
+    if not _boots_into(entry, tree):
+        raise Unreadable(
+            f"holds {unread}, which the lab cannot read, and its boot entry does not name the system on "
+            f"{tree.root} as its root. {_INSTEAD}"
+        )
+    return replace(entry, warnings=(*entry.warnings, f"the lab did not read {unread}"))
+
+
+def _boots_into(entry: Entry, tree: Tree) -> bool:
+    roots = [value for name, value in cmdline.parameters(entry.cmdline) if name == "root" and value]
+    return bool(roots) and tree.root.is_called(roots[-1])
+
+
+def _holdings(found: list[Volume]) -> str:
+    return ", ".join(f"{volume.signature.kind} on {volume}" for volume in found[:12])
 
 
 def _is_root(volume: Volume) -> bool:
@@ -36,12 +69,8 @@ def _is_root(volume: Volume) -> bool:
 
 
 def _why_no_root(found: list[Volume]) -> str:
-    holds = ", ".join(f"{volume.signature.kind} on {volume}" for volume in found[:12])
-    return (
-        f"has no Linux root file system that the lab can read. It holds {holds or 'no known file system'}. "
-        "The lab reads ext2 to ext4 and XFS, also in plain LVM volumes. For any other, give the kernel's "
-        "package and sysctl files, or boot the image and use the ssh backend."
-    )
+    holds = _holdings(found) or "no known file system"
+    return f"has no Linux root file system that the lab can read. It holds {holds}. {_INSTEAD}"
 
 
 def _own_entry(tree: Tree) -> Entry | None:
@@ -49,8 +78,7 @@ def _own_entry(tree: Tree) -> Entry | None:
         entry = default_entry(tree)
     except Unreadable:
         return None
-    roots = [value for name, value in cmdline.parameters(entry.cmdline) if name == "root" and value]
-    return entry if roots and tree.root.is_called(roots[-1]) else None
+    return entry if _boots_into(entry, tree) else None
 
 
 def default_entry(tree: Tree) -> Entry:

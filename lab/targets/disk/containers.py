@@ -27,7 +27,7 @@ def is_disk(head: bytes) -> bool:
 
 
 def driver_for(head: bytes) -> str:
-    """QEMU's name for the format. Even `qemu-img info` opens the files that a header names, so this is first."""
+    """QEMU's name for the format. Asked first, as even `qemu-img info` opens what a header names."""
     head = head.ljust(1024, b"\0")
     if head.startswith((_VMDK_DESCRIPTOR, b"COWD")):
         raise Unreadable(
@@ -63,11 +63,25 @@ def open_disk(file: Path) -> Iterator[Span]:
     if not file.is_file():
         raise Unreadable("is not a plain file" if file.exists() else "does not exist")
     driver = driver_for(bzimage.read_head(file))
+    before = file.stat()
+    with _open(file, driver) as disk:
+        yield disk
+    if file.stat().st_mtime_ns != before.st_mtime_ns:
+        raise Unreadable("changed while it was read. Wait until it is written, or shut its machine down.")
+
+
+@contextlib.contextmanager
+def _open(file: Path, driver: str) -> Iterator[Span]:
     if driver == "raw":  # so is a fixed vhd, but for a footer
         with file.open("rb") as raw:
             yield Span(file.stat().st_size, lambda offset, length: os.pread(raw.fileno(), length, offset))
         return
-    options: dict[str, object] = {"driver": driver, "file": {"driver": "file", "filename": str(file)}}
+    options: dict[str, object] = {
+        "driver": driver,
+        "file": {"driver": "file", "filename": str(file.absolute())},
+    }
+    if driver in ("qcow2", "vmdk"):
+        options["backing"] = None
     if driver == "vpc":  # or the size may be rounded down to whole cylinders
         options["force_size_calc"] = "current_size"
     name = f"json:{json.dumps(options, ensure_ascii=False)}"

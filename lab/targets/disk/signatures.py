@@ -7,7 +7,7 @@ from dataclasses import dataclass
 HEAD_BYTES = 1 << 17
 EXT_SUPERBLOCK_AT = 1024
 EXT_MAGIC_AT, EXT_MAGIC = 56, b"\x53\xef"
-_EXT_64_BIT, _EXT_NEEDS_RECOVERY = 0x80, 0x4
+_EXT_64_BIT, _EXT_NEEDS_RECOVERY, _EXT_INLINE_DATA = 0x80, 0x4, 0x8000
 _OTHERS = (
     (0, b"LUKS\xba\xbe", "LUKS"),
     (0x10040, b"_BHRfS_M", "btrfs"),
@@ -52,7 +52,8 @@ def _ext(superblock: bytes) -> Signature | None:
     if features & _EXT_64_BIT:
         blocks |= high_blocks << 32
     return Signature(
-        "ext4",
+        # libfsext 20260821 gives zeros for all but the first 60 bytes of a file that lies in its inode.
+        "ext4 with inline_data" if features & _EXT_INLINE_DATA else "ext4",
         str(uuid.UUID(bytes=superblock[104:120])),
         _text(superblock[120:136]),
         blocks << (10 + shift),

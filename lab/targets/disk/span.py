@@ -1,7 +1,7 @@
 """Bytes that can be read at any offset: a disk, a partition or a logical volume."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 
@@ -34,6 +34,17 @@ def in_blocks(size: int, block_bytes: int, block: Callable[[int], bytes]) -> Spa
         )
 
     return Span(size, fetch)
+
+
+def joined(pieces: Sequence[Span]) -> Span:
+    def fetch(offset: int, length: int) -> bytes:
+        data = b""
+        for piece in pieces:
+            data += piece.read(offset, length - len(data))
+            offset = max(offset - piece.size, 0)
+        return data
+
+    return Span(sum(piece.size for piece in pieces), fetch)
 
 
 class SpanFile(io.RawIOBase):

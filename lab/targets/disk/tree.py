@@ -124,7 +124,7 @@ class Tree:
             parent, folder, depth = pending.pop()
             if depth > _LIMIT_DEPTH or (count := count + len(folder.children)) > _LIMIT_WALK:
                 raise Unreadable(
-                    f"is refused: its {path} holds over {_LIMIT_WALK} files or {_LIMIT_DEPTH} levels of folders"
+                    f"is refused: its {path} holds over {_LIMIT_WALK} files or {_LIMIT_DEPTH} levels"
                 )
             for name, node in folder.children.items():
                 if node.type == stat.S_IFDIR:

@@ -5,13 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-import pyvslvm
-
-from lab.targets.disk import filesystems, signatures, xfs_log
+from lab.targets.disk import filesystems, lvm, signatures, xfs_log
 from lab.targets.disk.filesystems import Node
 from lab.targets.disk.partitions import Partition, partitions
 from lab.targets.disk.signatures import Signature
-from lab.targets.disk.span import Span, SpanFile, Unreadable
+from lab.targets.disk.span import Span, Unreadable
 
 _BY_LINK = re.compile(r"/dev/disk/by-(uuid|label|partuuid|partlabel)/(.*)")
 _BY_NUMBER = re.compile(r"/dev/(?:(?:[shv]|xv)da|nvme0n1p?|mmcblk0p?)(\d{0,4})")
@@ -22,16 +20,20 @@ class Volume:
     span: Span
     signature: Signature
     partition: Partition | None = None
-    lvm: tuple[str, str] | None = None  # its group and its own name
+    logical: tuple[str, str] | None = None  # its group and its own name
 
     def __str__(self) -> str:
         if self.partition is None:
-            return f"logical volume {'/'.join(self.lvm or ())}"
+            return f"logical volume {'/'.join(self.logical or ())}"
         return f"partition {self.partition.number}" if self.partition.number else "the whole disk"
 
     @property
     def readable(self) -> bool:
         return self.signature.kind in filesystems.READERS
+
+    @property
+    def may_hide_a_system(self) -> bool:
+        return not self.readable and self.signature.kind not in ("swap", "NTFS")
 
     @property
     def unclean(self) -> bool:
@@ -56,9 +58,9 @@ class Volume:
             names |= {"PARTUUID": self.partition.uuid, "PARTLABEL": self.partition.label}
             if numbered := _BY_NUMBER.fullmatch(device):
                 return int(numbered[1] or 0) == self.partition.number
-        if self.lvm:
-            mapped = "-".join(name.replace("-", "--") for name in self.lvm)
-            if device in (f"/dev/mapper/{mapped}", f"/dev/{'/'.join(self.lvm)}"):
+        if self.logical:
+            mapped = "-".join(name.replace("-", "--") for name in self.logical)
+            if device in (f"/dev/mapper/{mapped}", f"/dev/{'/'.join(self.logical)}"):
                 return True
         value = value.strip("\"'")
         return bool(value) and names.get(tag.upper()) == (value.lower() if "UUID" in tag.upper() else value)
@@ -75,17 +77,8 @@ def volumes(disk: Span) -> list[Volume]:
 
 
 def _logical_volumes(physical: Volume) -> Iterator[Volume]:
-    """None if the group is more than plain volumes on this one partition, and it then stays "LVM"."""
-    handle = pyvslvm.handle()
-    try:
-        handle.open_file_object(SpanFile(physical.span))
-        handle.open_physical_volume_files_as_file_objects([SpanFile(physical.span)])
-        group = handle.get_volume_group()
-        if group.number_of_physical_volumes != 1:
-            return
-        for logical in group.logical_volumes:
-            span = Span(logical.size, lambda at, n, of=logical: of.read_buffer_at_offset(n, at))  # type: ignore[misc]
-            if signature := signatures.identify(span.read(0, signatures.HEAD_BYTES)):
-                yield Volume(span, signature, lvm=(group.name, logical.name))
-    except OSError:
-        return
+    for group, name, content in lvm.logical_volumes(physical.span):
+        if isinstance(content, str):
+            yield Volume(physical.span.part(0, 0), Signature(content), logical=(group, name))
+        elif signature := signatures.identify(content.read(0, signatures.HEAD_BYTES)):
+            yield Volume(content, signature, logical=(group, name))

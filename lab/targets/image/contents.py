@@ -8,8 +8,7 @@ from lab.targets import bzimage, sysctl
 from lab.targets.boot import system
 from lab.targets.disk.span import Span, SpanFile, Unreadable
 from lab.targets.disk.tree import Tree
-from lab.targets.image import modprobe, parameters, services, setup, sysctls
-from lab.targets.modules import MODULE_FILE
+from lab.targets.image import modprobe, module_files, parameters, services, setup, sysctls
 from lab.targets.unpacking import Unpacker
 
 _LIMIT_WARNINGS = 50
@@ -25,12 +24,6 @@ def extract(disk: Span, folder: Path, *, name: str) -> None:
     modules = _copy_modules(tree, release, unpacker)
 
     warnings = [*entry.warnings]
-    warnings += [
-        f"{volume} was not unmounted cleanly, and the lab does not replay its journal: "
-        "the last changes to its files may be missing. Take the image from a machine that is shut down"
-        for place, volume in tree.mounted.items()
-        if place in ("/", "/boot", "/usr", "/etc") and volume.unclean
-    ]
     given = parameters.sort(entry, release, modules.is_network, warnings)
     lines = [*modprobe.lines_in(tree, warnings), *given.modprobe_lines]
     rules, module_settings = modprobe.rules(lines, modules, warnings)
@@ -62,12 +55,10 @@ def _copy_modules(tree: Tree, release: str, unpacker: Unpacker) -> modprobe.Inve
     folder = next(filter(tree.is_folder, places), places[0])
     for index in ("modules.builtin", "modules.dep", "config"):
         _copy(tree, f"{folder}/{index}", unpacker, f"lib/modules/{release}/{index}")
-    names = [path.removeprefix(f"{folder}/") for path in tree.walk(folder)]
     files = [
         name
-        for name in names
-        if MODULE_FILE.fullmatch(name.rpartition("/")[2])
-        and _copy(tree, f"{folder}/{name}", unpacker, f"lib/modules/{release}/{name}")
+        for name in module_files.needed(tree, folder)
+        if _copy(tree, f"{folder}/{name}", unpacker, f"lib/modules/{release}/{name}")
     ]
     others = tree.names(folder.rpartition("/")[0])
     if (

@@ -14,11 +14,10 @@ import msgspec
 
 from lab import cache
 from lab.errors import InputError
-from lab.targets import sealed
 from lab.targets.disk.span import Span, Unreadable
 from lab.targets.image import reader, setup
 from lab.targets.target import Target
-from lab.targets.unpacking import from_unpacked
+from lab.targets.unpacking import cannot_write, from_unpacked
 
 CACHE_KIND = "images"
 _Opener = Callable[[], AbstractContextManager[Span]]
@@ -29,41 +28,63 @@ def from_disk(
 ) -> Target:
     """`source` is an absolute path or an AMI id."""
     name = spec.removesuffix(f"@{digest}")
-    if digest is None or not sealed.is_whole(cache.folder(CACHE_KIND) / digest):
+
+    def read_into(folder: Path) -> str:
         say(f"reading {name}")
         try:
-            fresh = _extract(open_disk, source=source, name=name, say=say)
+            with open_disk() as disk:
+                reader.extract(disk, folder, name=name)
         except Unreadable as problem:
             raise InputError(f"{name} {problem}") from None
-        if digest not in (None, fresh):
-            raise InputError(
-                f"{name} is no longer the image that ran, and the cache has no whole copy of what was "
-                f"read from it. Its digest is {fresh}, not {digest}."
-            )
-        digest = fresh
-    return load(cache.folder(CACHE_KIND) / digest, spec=spec, name=name, pinned=f"{source}@{digest}")
+        _load(folder, spec=name, name=name, pinned=source)  # what is no target is not kept
+        return _digest(folder)
+
+    folder = _pinned(read_into, digest, name) if digest else _fresh(read_into, source)
+    return _load(folder, spec=spec, name=name, pinned=f"{source}@{folder.name}")
 
 
-def _extract(open_disk: _Opener, *, source: str, name: str, say: Callable[[str], None]) -> str:
+def _fresh(read_into: Callable[[Path], str], source: str) -> Path:
     key = cache.key(source)
     scratch = cache.folder(CACHE_KIND) / f".{key}.draft"
-    with cache.locked(CACHE_KIND, key), open_disk() as disk:
+
+    def fill(draft: Path) -> None:
+        scratch.replace(draft)
+
+    with cache.locked(CACHE_KIND, key):
         shutil.rmtree(scratch, ignore_errors=True)  # of a run that was killed
         try:
-            reader.extract(disk, scratch, name=name)
-            load(scratch, spec=name, name=name, pinned=source)
-            digest = cache.key(sealed.listing(scratch))
-
-            def fill(draft: Path) -> None:
-                scratch.replace(draft)
-
-            sealed.entry(CACHE_KIND, digest, fill, say=say)
+            try:
+                scratch.mkdir()
+            except OSError as error:
+                raise cannot_write(error) from None
+            return cache.entry(CACHE_KIND, read_into(scratch), fill)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
-    return digest
 
 
-def load(folder: Path, *, spec: str, name: str, pinned: str) -> Target:
+def _pinned(read_into: Callable[[Path], str], digest: str, name: str) -> Path:
+    lost = f"the cache has no whole copy of {name}@{digest}"
+
+    def fill(draft: Path) -> None:
+        try:
+            fresh = read_into(draft)
+        except InputError as error:
+            raise InputError(f"{lost}, and {error}") from None
+        if fresh != digest:
+            raise InputError(
+                f"{lost}, and {name} has changed since: it now gives {fresh}. "
+                "Put back the image that ran, or leave out the @ and the digest to take this one."
+            )
+
+    return cache.entry(CACHE_KIND, digest, fill)
+
+
+def _digest(folder: Path) -> str:
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return cache.key(*(f"{cache.file_sha256(file)} {file.relative_to(folder)}" for file in files))
+
+
+def _load(folder: Path, *, spec: str, name: str, pinned: str) -> Target:
     found = msgspec.json.decode((folder / setup.FILE).read_bytes(), type=setup.ImageSetup)
     disabled = {module: f"{name}:{origin}" for module, origin in found.module_rules.disabled.items()}
     return replace(

@@ -16,7 +16,7 @@ from lab import process
 from lab.errors import InputError, LabError
 from lab.targets.disk.span import Span, Unreadable
 
-LIMIT_CPU_S = 60
+LIMIT_CPU_S = 30
 BLOCK_BYTES = 512 << 10
 INDEX = struct.Struct("<Q")
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGXCPU)

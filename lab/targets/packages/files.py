@@ -5,13 +5,13 @@ from pathlib import Path
 
 from lab import cache
 from lab.errors import InputError
-from lab.targets import bzimage, sealed
+from lab.targets import bzimage
 from lab.targets.packages import deb, rpm
 from lab.targets.target import Target
-from lab.targets.unpacking import Unpacker, from_unpacked
+from lab.targets.unpacking import LIMIT_BYTES, Unpacker, from_unpacked
 
 CACHE_KIND = "packages"
-LAYOUT = "sealed"  # part of each entry's name: change it when what is unpacked changes
+LAYOUT = "2"  # part of each entry's name: change it when what is unpacked changes
 MAGICS = (deb.MAGIC, rpm.MAGIC)
 
 
@@ -19,12 +19,14 @@ def from_files(packages: Sequence[Path], *, spec: str, say: Callable[[str], None
     for package in packages:
         if not bzimage.read_head(package).startswith(MAGICS):
             raise InputError(f"{package} is not a .deb or .rpm package")
+        if package.stat().st_size > LIMIT_BYTES:
+            raise InputError(f"{package} is refused: it is larger than {LIMIT_BYTES >> 30} GiB")
 
     def fill(draft: Path) -> None:
         say(f"unpacking {', '.join(package.name for package in packages)}")
         unpack(packages, draft, spec=spec)
 
-    entry = sealed.entry(CACHE_KIND, cache.key(LAYOUT, *map(cache.file_sha256, packages)), fill, say=say)
+    entry = cache.entry(CACHE_KIND, cache.key(LAYOUT, *map(cache.file_sha256, packages)), fill)
     return from_unpacked(entry, spec=spec, pinned=",".join(str(package.resolve()) for package in packages))
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from lab import cache
 from lab.errors import InputError
 from lab.kernel import apt
-from lab.targets import sealed
 from lab.targets.packages import deb, files
 from lab.targets.target import Target
 from lab.targets.unpacking import from_unpacked
@@ -26,11 +25,7 @@ def from_apt(requests: Sequence[str], *, spec: str, say: Callable[[str], None]) 
         kept = sorted(cache.folder(files.CACHE_KIND).glob(f"{cache.key(files.LAYOUT, pinned)}-*"))
         if len(kept) != 1:
             raise
-        if not sealed.is_whole(kept[0]):
-            raise InputError(
-                f"apt no longer offers {spec}, and its copy in {kept[0]} is damaged. Give the .deb files."
-            ) from None
-        return from_unpacked(kept[0], spec=spec, pinned=pinned)
+        return from_unpacked(_kept(kept[0], spec), spec=spec, pinned=pinned)
 
     def fill(draft: Path) -> None:
         debs = []
@@ -43,7 +38,16 @@ def from_apt(requests: Sequence[str], *, spec: str, say: Callable[[str], None]) 
 
     pinned = f"apt:{','.join(package.request for package in packages)}"
     name = f"{cache.key(files.LAYOUT, pinned)}-{cache.key(*(package.sha256 for package in packages))}"
-    return from_unpacked(sealed.entry(files.CACHE_KIND, name, fill, say=say), spec=spec, pinned=pinned)
+    return from_unpacked(cache.entry(files.CACHE_KIND, name, fill), spec=spec, pinned=pinned)
+
+
+def _kept(entry: Path, spec: str) -> Path:
+    def refuse(_: Path) -> None:
+        raise InputError(
+            f"apt no longer offers {spec}, and its copy in {entry} is damaged. Give the .deb files."
+        )
+
+    return cache.entry(files.CACHE_KIND, entry.name, refuse)
 
 
 def _follow(requests: Sequence[str]) -> list[apt.Package]:

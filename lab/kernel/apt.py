@@ -44,7 +44,8 @@ def look_up(request: str) -> Package | None:
     for paragraph in shown.stdout.split("\n\n"):
         fields = HeaderParser().parsestr(paragraph)
         # A package that is installed but gone from the archive has no checksum, and no download.
-        if fields["Package"] == wanted["name"] and fields["SHA256"]:
+        is_wanted = fields["Package"] == wanted["name"] and wanted["version"] in (None, fields["Version"])
+        if is_wanted and fields["SHA256"]:
             return Package(
                 name=fields["Package"],
                 version=fields["Version"],

@@ -11,6 +11,9 @@ import tarfile
 
 import pytest
 import zstandard
+from hypothesis import strategies as st
+
+from lab import process
 
 RELEASE = "6.1.0-test"
 COMPRESSORS = {".xz": lzma.compress, ".gz": gzip.compress, ".zst": zstandard.compress, ".ko": bytes}
@@ -51,7 +54,9 @@ class Make:
         for name, content in files.items():
             path = folder / name
             path.parent.mkdir(parents=True, exist_ok=True)
-            if isinstance(content, str):
+            if isinstance(content, HardLink):
+                path.hardlink_to(folder / content)
+            elif isinstance(content, str):
                 path.symlink_to(content)
             else:
                 path.write_bytes(COMPRESSORS.get(path.suffix, bytes)(content))
@@ -72,6 +77,30 @@ class Make:
             archive += content + b"\n" * (len(content) % 2)
         path.write_bytes(archive)
         return path
+
+    @staticmethod
+    def rpm(folder, files, *, payload="w1.zstdio", architecture="x86_64"):
+        Make.tree(folder / "files", files)
+        header = "Name: k\nVersion: 1\nRelease: 1\nSummary: k\nLicense: GPL\nAutoReqProv: no\n%description\n"
+        (folder / "k.spec").write_text(header + "%files\n" + "".join(f"/{name}\n" for name in files))
+        macros = f"_topdir {folder}", f"_dbpath {folder}/db", f"_binary_payload {payload}"
+        options = f"--target={architecture}", f"--buildroot={folder}/files", *(f"-D{m}" for m in macros)
+        process.run(["rpmbuild", "-bb", *options, folder / "k.spec"], timeout_s=120)
+        return next(folder.glob("RPMS/*/*.rpm"))
+
+    @staticmethod
+    def damaged(data, places=None):
+        """A strategy: these bytes with a few changed, and perhaps cut."""
+
+        def damage(changes, end):
+            result = bytearray(data)
+            for at, value in changes:
+                result[at] = value
+            return bytes(result[:end])
+
+        at = st.sampled_from(places or range(len(data)))
+        values = st.sampled_from(b"\0\1\xff-9f}") | st.integers(0, 255)
+        return st.builds(damage, st.lists(st.tuples(at, values), min_size=1, max_size=4), st.none() | at)
 
     @staticmethod
     def tar(files):

@@ -1,8 +1,14 @@
+import io
+import os
+import tarfile
+
 import pytest
 
 from lab.errors import InputError, LabError
 from lab.kernel import apt
 from lab.targets import resolve
+from lab.targets.packages import deb
+from lab.targets.unpacking import Unpacker
 
 VETH = "./lib/modules/6.1.0-test/kernel/veth.ko"
 
@@ -19,8 +25,8 @@ def test_image_and_modules_may_be_packaged_apart(make, tmp_path, own_cache):
 
 def test_a_package_rewritten_in_place_is_read_again(make, tmp_path, own_cache):
     for release in ("6.1.0", "6.2.0"):
-        deb = make.deb(tmp_path / "k.deb", {"./boot/vmlinuz": make.bzimage(release)})
-        assert resolve(str(deb)).release == release
+        package = make.deb(tmp_path / "k.deb", {"./boot/vmlinuz": make.bzimage(release)})
+        assert resolve(str(package)).release == release
 
 
 def test_links_in_a_package_are_not_followed(make, tmp_path, own_cache):
@@ -49,18 +55,18 @@ def test_links_in_a_package_are_not_followed(make, tmp_path, own_cache):
     ],
 )
 def test_a_bad_package_is_refused_and_not_cached(make, tmp_path, own_cache, files, architecture, cause):
-    deb = make.deb(tmp_path / "k.deb", files(make), architecture=architecture)
+    package = make.deb(tmp_path / "k.deb", files(make), architecture=architecture)
     with pytest.raises(InputError, match=cause):
-        resolve(str(deb))
+        resolve(str(package))
     assert not [path for path in (own_cache / "packages").iterdir() if path.is_dir()]
 
 
 @pytest.mark.parametrize("keep", [30, 200, -100, -10])
 def test_a_cut_package_is_refused(make, tmp_path, own_cache, keep):
-    deb = make.deb(tmp_path / "k.deb", {"./boot/vmlinuz": make.bzimage(), VETH: make.module()})
-    deb.write_bytes(deb.read_bytes()[:keep])
+    package = make.deb(tmp_path / "k.deb", {"./boot/vmlinuz": make.bzimage(), VETH: make.module()})
+    package.write_bytes(package.read_bytes()[:keep])
     with pytest.raises(InputError, match="cut short or damaged"):
-        resolve(str(deb))
+        resolve(str(package))
 
 
 def as_ubuntu_packs_it(make, release):
@@ -114,3 +120,48 @@ def test_debians_own_kernels(package):
     assert [module.name for module in modules] == ["llc", "stp", "bridge", "inet_diag", "tcp_diag"]
     assert all(module.image.startswith(b"\x7fELF") for module in modules)
     assert all(module.image.endswith(b"~Module signature appended~\n") for module in modules)
+
+
+def test_a_hard_link_is_a_copy_from_the_package_and_never_from_the_host(make, tmp_path, own_cache):
+    files = {"./boot/vmlinuz": make.bzimage(), VETH: make.module()}
+    stp = "./lib/modules/6.1.0-test/stp.ko"
+    target = resolve(str(make.deb(tmp_path / "k.deb", files | {stp: make.hard_link(VETH)})))
+    assert target.modules.why_missing("stp") is None
+    outside = make.tree(tmp_path, {"stp.ko": make.module()}) / "stp.ko"
+    with pytest.raises(InputError, match="is a hard link to"):
+        resolve(str(make.deb(tmp_path / "k.deb", files | {stp: make.hard_link(outside)})))
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "cause"),
+    [
+        ("boot/vmlinuz", 2 << 30, "is larger than 1024 MiB"),
+        ("boot/config", 17 << 20, "is larger than 16 MiB"),
+        ("usr/share/padding", 17 << 30, "holds over 16 GiB"),
+        (f"lib/modules/1/{'a/' * 40}a.ko", 0, "too long or too deep"),
+    ],
+)
+def test_a_huge_or_deep_file_is_refused_by_its_header_alone(tmp_path, name, size, cause):
+    member = tarfile.TarInfo(name)
+    member.size = size
+    with pytest.raises(InputError, match=cause):
+        deb.unpack_tar(io.BytesIO(member.tobuf()), Unpacker(tmp_path, "k.deb"))
+
+
+@pytest.mark.parametrize("kind", ["package", "kernel"])
+def test_a_huge_file_is_refused_before_it_is_hashed(make, tmp_path, own_cache, kind):
+    (file := tmp_path / "huge").write_bytes(make.bzimage() if kind == "kernel" else deb.MAGIC)
+    os.truncate(file, 20 << 30)
+    with pytest.raises(InputError, match="is refused: it is larger than"):
+        resolve(str(file))
+
+
+def test_a_damaged_copy_is_fetched_again_or_else_refused(make, publish):
+    publish(("linux-image-x", "1", "", {"./boot/vmlinuz": make.bzimage()}))
+    target = resolve("apt:linux-image-x")
+    target.kernel.write_bytes(make.bzimage("5.4"))
+    assert resolve(target.pinned).release == make.release
+    target.kernel.write_bytes(make.bzimage("5.4"))
+    publish(("linux-image-x", "2", "", {"./boot/vmlinuz": make.bzimage()}))
+    with pytest.raises(InputError, match=r"no longer offers .* is damaged"):
+        resolve(target.pinned)

@@ -1,6 +1,7 @@
 """Disk images, made without root by the real mkfs, sfdisk and qemu-img, and AMIs of them in moto."""
 
 import base64
+import functools
 import hashlib
 import itertools
 import os
@@ -65,8 +66,8 @@ class Disks:
         boot = {name[5:]: content for name, content in files.items() if name.startswith("boot/")}
         return {name: content for name, content in files.items() if not name.startswith("boot/")}, boot
 
-    def ext4(self, files, *options, kind="ext4"):
-        image = self._new(kind, 8 * MIB)
+    def ext4(self, files, *options, kind="ext4", mib=8):
+        image = self._new(kind, mib * MIB)
         run(f"mkfs.{kind}", "-qF", "-d", self._tree(files), *options, image)
         return image
 
@@ -119,7 +120,7 @@ class Disks:
         return image
 
     def lvm(self, volume, *, kind="striped", holder="pv0"):
-        """One logical volume, my-vg/root, whose first extent lies after the rest. LVM's own tools need root."""
+        """One logical volume, my-vg/root, whose first extent lies last. LVM's own tools need root."""
         data = volume.read_bytes()
         extents = len(data) // MIB
         segments = "".join(
@@ -173,7 +174,13 @@ def system(disks, read):
 
 @pytest.fixture(scope="session")
 def moto():
-    with mock.patch.dict(os.environ, MOTO_EC2_LOAD_DEFAULT_AMIS="false"):
+    from botocore.loaders import create_loader
+
+    with (
+        mock.patch.dict(os.environ, MOTO_EC2_LOAD_DEFAULT_AMIS="false"),
+        # Or each session would spend a second on reading EC2's API model.
+        mock.patch("botocore.session.create_loader", functools.cache(create_loader)),
+    ):
         from moto.server import ThreadedMotoServer
 
         server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)

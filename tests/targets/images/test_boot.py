@@ -39,6 +39,7 @@ submenu 'Advanced options' $id_option 'advanced' {{
 }}
 if [ -f ${{config_directory}}/custom.cfg ]; then source ${{config_directory}}/custom.cfg; fi
 """
+CUSTOM = f"menuentry x --id=custom {{ linux /boot/vmlinuz-{OLD} mitigations=off; }}"
 
 
 def config(default, rest=MENU):
@@ -70,7 +71,7 @@ def test_grubs_default_entry_is_taken(system, default, saved, release, cmdline):
     files = {
         "boot/grub/grub.cfg": config(default),
         "boot/grub/grubenv": grubenv(saved),
-        "boot/grub/custom.cfg": f"menuentry x --id=custom {{ linux /boot/vmlinuz-{OLD} mitigations=off; }}".encode(),
+        "boot/grub/custom.cfg": CUSTOM.encode(),
     }
     target = system(files, OLD, NEW)
     assert (target.release, target.cmdline, target.warnings) == (release, cmdline, ())

@@ -22,7 +22,8 @@ def nightly(disks, tmp_path):
 
 def test_a_pin_outlives_its_file_and_the_plain_name_follows_the_file(nightly, read):
     first = read(nightly(1))
-    assert read(image := nightly(2)).sysctls[0].value == "2"
+    image = nightly(2)
+    assert read(image).sysctls[0].value == "2"
     image.unlink()
     assert read(first.pinned).sysctls == first.sysctls
 

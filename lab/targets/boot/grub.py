@@ -92,7 +92,7 @@ class _Grub:
         """The item that `default` names, and what is left of that for a submenu."""
         for name, rest in ((wanted, ""), wanted.partition(">")[::2]):
             for index, item in enumerate(self._menu):
-                if name in (str(index), *item.names):
+                if (name.isdigit() and name.lstrip("0") == str(index).lstrip("0")) or name in item.names:
                     return item, rest
         if wanted:
             self._warnings.append(f"no boot entry is called {wanted!r}, so the first was taken, as GRUB does")

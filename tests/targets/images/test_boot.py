@@ -59,7 +59,7 @@ def snippet(release, options, folder=""):
     [
         ("0", "saved_entry=advanced>old", NEW, ()),
         ("1>0", "", NEW, ("preempt=full",)),
-        ("1>1", "", OLD, ("thash_entries=64",)),
+        ("01>1", "", OLD, ("thash_entries=64",)),
         (f"Advanced options>Debian, with {OLD}", "", OLD, ("thash_entries=64",)),
         ("${saved_entry}", "saved_entry=advanced>old", OLD, ("thash_entries=64",)),
         ("${saved_entry}", "", NEW, ()),
@@ -155,8 +155,7 @@ def test_systemd_boot_has_its_kernels_on_the_efi_partition(disks, read, make, se
 
 
 def test_with_no_loader_the_newest_kernel_is_taken_and_that_is_said(system):
-    said = []
-    target = system({"boot/vmlinuz": "vmlinuz-6.9.0"}, "6.9.0", "6.10.0", "6.10.0-rc7", say=said.append)
+    target = system({"boot/vmlinuz": "vmlinuz-6.9.0"}, "6.9.0", "6.10.0", "6.10.0-rc7")
     assert target.release == "6.10.0"
     assert "its newest kernel, /boot/vmlinuz-6.10.0, was taken" in target.warnings[0]
 

@@ -96,6 +96,7 @@ def _from_disk(source: str, spec: str, digest: str | None, say: Callable[[str], 
     from lab.targets.disk import containers
     from lab.targets.image import extracts
 
+    opener: extracts.Opener
     if _AMI.fullmatch(source):
         opener = partial(_open_ami, source, say)
     else:

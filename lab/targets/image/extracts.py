@@ -20,11 +20,11 @@ from lab.targets.target import Target
 from lab.targets.unpacking import cannot_write, from_unpacked
 
 CACHE_KIND = "images"
-_Opener = Callable[[], AbstractContextManager[Span]]
+Opener = Callable[[], AbstractContextManager[Span]]
 
 
 def from_disk(
-    open_disk: _Opener, *, source: str, spec: str, digest: str | None, say: Callable[[str], None]
+    open_disk: Opener, *, source: str, spec: str, digest: str | None, say: Callable[[str], None]
 ) -> Target:
     """`source` is an absolute path or an AMI id."""
     name = spec.removesuffix(f"@{digest}")

@@ -64,20 +64,21 @@ def weigh(dossier: Dossier, runs: Sequence[Iperf3Run], outcome: Diagnosis) -> No
 
 
 def _modes(runs: Sequence[Iperf3Run]) -> Iterator[Clue]:
-    """Runs with different settings differ too, so this is never sure."""
-    rates = [run.received_bps for run in runs if run.received_bps and not run.error]
-    if len(rates) < _FEWEST_RUNS:
-        return
-    from lab.plan.metrics import Goodput
+    """Only like runs are compared. iperf3 does not print all its settings, so this is never sure."""
+    alike: dict[tuple[str, ...], list[Trial]] = {}
+    for number, run in enumerate(runs, 1):
+        if run.received_bps and not run.error:
+            size = round(run.received_bps)
+            flow = Flow(workload="iperf3", client="", server="", start_s=0, end_s=8, delivered_bytes=size)
+            alike.setdefault(run.setup, []).append(Trial(seed=number, duration_s=8, flows=(flow,)))
+    for trials in alike.values():
+        if len(trials) < _FEWEST_RUNS:
+            continue
+        from lab.plan.metrics import Goodput
 
-    flows = (
-        Flow(workload="iperf3", client="", server="", start_s=0, end_s=8, delivered_bytes=round(rate))
-        for rate in rates
-    )
-    trials = [Trial(seed=number, duration_s=8, flows=(flow,)) for number, flow in enumerate(flows, 1)]
-    if finding := bimodal.search(trials, Goodput()):
-        evidence = {"modes": finding.evidence["modes"], "slow_runs": finding.evidence["slow_seeds"]}
-        yield Clue("iperf3", "medium", Sighting(finding.summary.partition(";")[0], evidence))
+        if finding := bimodal.search(trials, Goodput()):
+            evidence = {"modes": finding.evidence["modes"], "slow_runs": finding.evidence["slow_seeds"]}
+            yield Clue("iperf3", "medium", Sighting(finding.summary.partition(";")[0], evidence))
 
 
 def _blind_spots(dossier: Dossier) -> Iterator[Question]:

@@ -16,9 +16,9 @@ _USUAL_MSS = 1448  # iperf3's text does not say
 def assemble(exhibits: Sequence[Exhibit]) -> tuple[Dossier, list[str]]:
     """With notes on how the counters were taken."""
     hosts, notes = readings.combine(
-        readings.Reading(exhibit.file.path, exhibit.counters.formats[0], counts)
+        readings.Reading(exhibit.file.path, tool, counts)
         for exhibit in exhibits
-        for counts in exhibit.counters.readings
+        for tool, counts in zip(exhibit.counters.tools, exhibit.counters.readings, strict=True)
     )
     counters, rare = readings.foreground(hosts)
     tests = [

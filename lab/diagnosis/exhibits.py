@@ -195,7 +195,7 @@ def _read_lines(lines: list[str], exhibit: Exhibit) -> None:
         exhibit.file.warnings += sockets.warnings
     counters = exhibit.counters = read_counters(lines)
     if counters.readings:
-        exhibit.holds("counters", counters=counters.readings[-1], readings=len(counters.readings))
+        exhibit.holds("counters", counters=counters.latest, readings=len(counters.readings))
     exhibit.runs, warnings = read_runs("".join(lines))
     if exhibit.runs:
         exhibit.holds("iperf3", runs=[_run_facts(run) for run in exhibit.runs])

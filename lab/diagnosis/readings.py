@@ -46,8 +46,10 @@ def combine(readings: Iterable[Reading]) -> tuple[dict[str, _Counts], list[str]]
             if other := next(
                 (host for host, known in hosts.items() if not known.keys() & counts.keys()), None
             ):
-                paths, counts = f"{other} and {paths}", hosts.pop(other) | counts
-            hosts[paths] = hosts.get(paths, {}) | counts
+                counts = hosts.pop(other) | counts
+                paths = paths if other == paths else f"{other} and {paths}"
+            # Two tools in one file may be two hosts, or a difference beside a total.
+            hosts[f"{paths} ({members[0].tool})" if paths in hosts else paths] = counts
     return {f"the host of {paths}": counts for paths, counts in hosts.items()}, notes
 
 

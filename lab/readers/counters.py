@@ -23,24 +23,33 @@ GAUGES = frozenset(
         "TcpMaxConn",
         "IpForwarding",
         "IpDefaultTTL",
+        "MPTcpExtMPCurrEstab",
+        "SctpCurrEstab",
     )
 )
 
 
 @dataclass
 class Counters:
-    """A counter that comes a second time starts a new reading."""
+    """Another tool, or a counter that comes a second time, starts a new reading."""
 
     readings: list[dict[str, int]] = field(default_factory=list)
-    formats: list[str] = field(default_factory=list)
+    tools: list[str] = field(default_factory=list)  # of each reading
+    ended: bool = True  # the last reading takes no more
     warnings: list[str] = field(default_factory=list)
 
     def add(self, tool: str, name: str, value: int) -> None:
-        if not self.readings or name in self.readings[-1]:
+        if self.ended or tool != self.tools[-1] or name in self.readings[-1]:
             self.readings.append({})
+            self.tools.append(tool)
+            self.ended = False
         self.readings[-1][name] = value
-        if tool not in self.formats:
-            self.formats.append(tool)
+
+    @property
+    def latest(self) -> dict[str, int]:
+        """Each tool's last reading, together."""
+        last = dict(zip(self.tools, self.readings, strict=True))
+        return {name: count for reading in last.values() for name, count in reading.items()}
 
 
 def read_counters(lines: list[str]) -> Counters:
@@ -59,8 +68,8 @@ def _maybe_cut(line: str, name: str, found: Counters) -> None:
 
 def _read_nstat(lines: list[str], found: Counters) -> None:
     for line in lines:
-        if line.startswith("#kernel") and found.readings and found.readings[-1]:
-            found.readings.append({})
+        if line.startswith("#kernel"):
+            found.ended = True
         elif match := _NSTAT.fullmatch(line):
             found.add("nstat", match[1], int(match[2]))
             if not match[3]:
@@ -74,7 +83,6 @@ def _read_nstat(lines: list[str], found: Counters) -> None:
         and re.fullmatch(rf"{_GROUPS}\w*\s*\d*\s+\d*\.?", lines[-1] + " ")
     ):
         found.warnings.append("the file is cut short in its last line")
-    found.readings = [reading for reading in found.readings if reading]
 
 
 def _rows(lines: list[str]) -> Iterator[tuple[str, list[str], bool]]:
@@ -113,7 +121,7 @@ def _read_tables(lines: list[str], found: Counters) -> None:
             _maybe_cut(lines[-1], group + heading[-1], found)
         for name, value in zip(heading, words, strict=False):
             found.add("/proc/net", group + name, int(value))
-    if "/proc/net" in found.formats:
+    if "/proc/net" in found.tools:
         found.warnings += [f"left out {group}: it has names and no values" for group in names]
 
 
@@ -135,5 +143,5 @@ def _read_netstat(lines: list[str], found: Counters) -> None:
             _maybe_cut(line, known[0], found)
         elif group in ("Tcp", "TcpExt") and text[:1].isdecimal():
             unknown.append(text)
-    if unknown and "netstat -s" in found.formats:
+    if unknown and "netstat -s" in found.tools:
         found.warnings.append(f"left out {len(unknown)} unknown or cut lines, such as {unknown[0][:80]!r}")

@@ -10,6 +10,8 @@ from lab.readers.json_documents import read_documents
 _Object = dict[str, Any]
 _LARGEST_NUMBER = 1e30
 _REVERSE = "_bidir_reverse"
+_SETUP = ("protocol", "num_streams", "reverse", "bidir", "blksize", "target_bitrate")
+UNFINISHED = "the run ended before iperf3 wrote its totals"
 
 
 class WindowReport(NamedTuple):
@@ -45,6 +47,7 @@ class Iperf3Run:
     reverse: "Iperf3Run | None" = None
     mss: int | None = None
     windows: tuple[WindowReport, ...] = ()
+    setup: tuple[str, ...] = ()  # its peer, direction, streams and so on. Only like runs can be compared
 
 
 def read_json(text: str) -> list[Iperf3Run]:
@@ -101,7 +104,11 @@ def _join_events(documents: list[_Object]) -> Iterator[_Object]:
 def _run(result: _Object) -> Iperf3Run:
     start = _part(result, "start")
     forward, reverse = _direction(result, ""), _direction(result, _REVERSE)
-    protocol = _part(start, "test_start").get("protocol")
+    test = _part(start, "test_start")
+    protocol, peer = (
+        test.get("protocol"),
+        _part(start, "connecting_to") or _part(start, "accepted_connection"),
+    )
     return replace(
         forward,
         error=_text(result["error"]) if result.get("error") else forward.error,
@@ -110,6 +117,7 @@ def _run(result: _Object) -> Iperf3Run:
         reverse=reverse if reverse.received_bps is not None else None,
         mss=_count(start, "tcp_mss") or _count(start, "tcp_mss_default"),
         windows=tuple(_windows(result)),
+        setup=tuple(map(_text, (peer.get("host"), *map(test.get, _SETUP)))),
     )
 
 
@@ -139,14 +147,17 @@ def _direction(result: _Object, suffix: str) -> Iperf3Run:
         sent_bps=_number(sent or udp, "bits_per_second"),
         interval_bps=tuple(_number(each, "bits_per_second") or 0.0 for each in intervals),
     )
-    # A server that sends is never told what arrived, and writes a total of 0. On a client, 0 is the truth.
-    untold = "accepted_connection" in _part(result, "start") and bool(run.sent_bps)
+    # A server that sends is never told what arrived, nor is a stopped client. Both write a total of 0.
+    on_server = "accepted_connection" in _part(result, "start")
+    untold = (on_server or bool(result.get("error"))) and bool(run.sent_bps)
     if _number(received, "bits_per_second") is not None and not (untold and not received["bits_per_second"]):
         return _with_total(run, received, 1.0)
     if run.sent_bps is not None:
         arrived = 1 - (run.lost_packets or 0) / run.packets if run.packets else 1.0
         # On the receiving server, old UDP's only sum already leaves out what was lost.
-        server_received = untold and not _part(_part(result, "start"), "test_start").get("reverse")
+        server_received = (
+            on_server and untold and not _part(_part(result, "start"), "test_start").get("reverse")
+        )
         if server_received and not sent:
             return _with_total(replace(run, sent_bps=None), udp, 1.0)
         return _with_total(replace(run, estimated=True), sent or udp, max(arrived, 0.0))
@@ -165,7 +176,7 @@ def _with_total(run: Iperf3Run, total: _Object, arrived: float) -> Iperf3Run:
 
 def _from_intervals(run: Iperf3Run, intervals: list[_Object]) -> Iperf3Run:
     """What can be said of a run that never wrote its totals."""
-    run = replace(run, error="the run ended before iperf3 wrote its totals")
+    run = replace(run, error=UNFINISHED)
     seconds = sum(_number(each, "seconds") or 0.0 for each in intervals)
     if not seconds:
         return run

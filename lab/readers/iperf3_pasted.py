@@ -53,6 +53,8 @@ def _documents(text: str) -> Iterator[tuple[str, bool]]:
             if not open_ or len(open_) > _DEEPEST:
                 at = token.end()
                 break
+        if "Server JSON output:" in text[max(start.start() - 32, 0) : start.start()]:
+            continue  # --get-server-output: the same test again
         document = text[start.start() : complete] + closers
         if open_ and '"intervals"' not in document and '"test_start"' in document:
             document = document[:-1] + ', "intervals": []}'

@@ -1,18 +1,19 @@
-"""The summary lines of iperf3's ordinary output."""
+"""iperf3's ordinary output."""
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from lab.readers.iperf3 import Iperf3Run, WindowReport
+from lab.readers.iperf3 import UNFINISHED, Iperf3Run, WindowReport
 
 _REPORT = re.compile(
     r"\[\s*(?P<stream>\d+|SUM)\](?:\[(?P<way>[TR]X-[CS])\])?\s+"
-    r"(?P<start>\d+(?:\.\d+)?)\s*-\s*(?P<end>\d+(?:\.\d+)?)\s+sec\s+"
+    r"(?P<start>\d{1,12}(?:\.\d+)?)\s*-\s*(?P<end>\d{1,12}(?:\.\d+)?)\s+sec\s+"
     r"[\d.]+\s+[KMGT]?Bytes\s+(?P<rate>\d{1,20}(?:\.\d+)?)\s+(?P<prefix>[KMGT]?)(?P<unit>bits|Bytes)/sec(?P<rest>.*)"
 )
 _RULE = re.compile(r"(?:- ){5}")
-_NEW_RUN = re.compile(r"Connecting to host|Accepted connection from")
+_NEW_RUN = re.compile(r"(?:Connecting to host|Accepted connection from)[^,]*")
+_CLIENT_AGAIN = re.compile(r"Connecting to host|iperf Done")
 _ERROR = re.compile(r"iperf3: (?:error|interrupt) - (.*)")
 _LOSS = re.compile(r"(?<!\d)(\d{1,20})/\s*(\d{1,20})\s+\(")
 _WINDOW = re.compile(r"\s+(\d{1,12})\s+(\d{1,12}(?:\.\d+)?)\s+([KMGT]?)Bytes")
@@ -23,11 +24,26 @@ _POWERS = {"": 0, "K": 1, "M": 2, "G": 3, "T": 4}
 class _Report:
     stream: str
     role: str | None
-    seconds: float
+    reverse: bool  # with --bidir, from the server to the client
+    omitted: bool  # by -O
+    start_s: float
+    end_s: float
     rate_bps: float
     retransmits: int | None
     loss: tuple[int, int] | None
     window: WindowReport | None
+
+    @property
+    def place(self) -> tuple[str, str | None, bool]:
+        return self.stream, self.role, self.reverse
+
+
+@dataclass
+class _Test:
+    opening: str = ""  # with whom, and in which direction
+    summary: list[_Report] = field(default_factory=list)
+    intervals: list[_Report] = field(default_factory=list)
+    error: str | None = None
 
 
 def is_text_output(text: str) -> bool:
@@ -35,47 +51,89 @@ def is_text_output(text: str) -> bool:
 
 
 def read_text_output(text: str) -> list[Iperf3Run]:
-    """Each run, to the three digits that iperf3 prints. With `--bidir`, the client-to-server direction."""
+    """Each run, to the three digits that iperf3 prints."""
     runs = []
-    for found, intervals in _summaries(text):
-        totals = [report for report in intervals if report.stream == "SUM"] or intervals
-        runs.append(
-            replace(
-                _run(found) if isinstance(found, list) else Iperf3Run(error=found),
-                interval_bps=tuple(report.rate_bps for report in totals),
-                windows=tuple(report.window for report in intervals if report.window),
-            )
-        )
+    for test in _with_interruptions(list(_tests(text))):
+        run, reverse = _direction(test, reverse=False), _direction(test, reverse=True)
+        runs.append(replace(run, reverse=reverse if reverse.received_bps is not None else None))
     return runs
 
 
-def _summaries(text: str) -> Iterator[tuple[list[_Report] | str, list[_Report]]]:
-    """The reports that sum up each run, or the error that ended it, and those of its intervals."""
-    summary: list[_Report] = []
-    intervals: list[_Report] = []
-    after_rule = unfinished = False
+def _tests(text: str) -> Iterator[_Test]:
+    test, after_rule, echoed = _Test(), False, False
     for line in [*text.splitlines(), "Connecting to host"]:
-        error = _ERROR.search(line)
-        if error or _NEW_RUN.search(line) or _RULE.search(line):
-            if summary:
-                yield summary, intervals
-                unfinished, intervals = False, []
+        # With --get-server-output, a client goes on to print the server's view of the same test.
+        echoed = "Server output:" in line or (echoed and not _CLIENT_AGAIN.search(line))
+        if echoed:
+            continue
+        error, opening = _ERROR.search(line), _NEW_RUN.search(line)
+        if error or opening or _RULE.search(line):
+            after_rule = not (error or opening)
+            if test.summary:
+                yield test
+                test = _Test(opening=test.opening)
             if error:
-                yield error[1].strip(), intervals
-            elif unfinished and not _RULE.search(line):
-                yield "the run ended before iperf3 wrote its totals", intervals
-            summary, after_rule = [], bool(_RULE.search(line))
-            unfinished, intervals = unfinished and after_rule, intervals if after_rule else []
-        elif (match := _REPORT.search(line)) and match["way"] not in ("RX-C", "TX-S"):
+                yield replace(test, error=error[1].strip())
+            elif opening and test.intervals:
+                yield replace(test, error=UNFINISHED)
+            if not after_rule:
+                test = _Test(opening=opening[0] if opening else "")
+        elif "Reverse mode" in line:
+            test.opening += ", reversed"
+        elif match := _REPORT.search(line):
             report = _report(match)
             if report.role or (after_rule and report.loss and float(match["start"]) == 0):
-                if any((each.stream, each.role) == (report.stream, report.role) for each in summary):
-                    yield summary, intervals
-                    summary, intervals = [], []
-                summary.append(report)
+                if any(each.place == report.place for each in test.summary):
+                    yield test
+                    test = _Test(opening=test.opening)
+                test.summary.append(report)
             else:
-                unfinished = True
-                intervals.append(report)
+                test.intervals.append(report)
+
+
+def _with_interruptions(tests: list[_Test]) -> list[_Test]:
+    """A stopped test prints a total of 0 for its peer. The notice, on standard error, may come first."""
+    for at, test in enumerate(tests):
+        if any(not report.rate_bps for report in test.summary):
+            for notice in (*tests[at + 1 : at + 2], *tests[max(at - 1, 0) : at]):
+                if "has terminated" in (notice.error or "") and not (notice.summary or notice.intervals):
+                    test.error, notice.error = notice.error, None
+                    break
+    return [test for test in tests if test.summary or test.error]
+
+
+def _direction(test: _Test, *, reverse: bool) -> Iperf3Run:
+    summary = [report for report in test.summary if report.reverse == reverse]
+    intervals = [report for report in test.intervals if report.reverse == reverse]
+    counted = [report for report in intervals if not report.omitted]
+    totals = [report for report in counted if report.stream == "SUM"] or counted
+    untold = bool(test.error) or test.opening.startswith("Accepted")
+    run = _run(summary, untold=untold) if summary else _from_intervals(totals, counted)
+    streams = {report.stream for report in summary or intervals} - {"SUM"}
+    return replace(
+        run,
+        received_bytes=round(run.received_bps * run.seconds / 8)
+        if run.received_bps and run.seconds
+        else None,
+        error=test.error,
+        interval_bps=tuple(report.rate_bps for report in totals),
+        windows=tuple(report.window for report in intervals if report.window),
+        setup=(test.opening, str(run.protocol), str(len(streams))),
+    )
+
+
+def _from_intervals(totals: list[_Report], intervals: list[_Report]) -> Iperf3Run:
+    """Where the sums were left out, streams share an interval."""
+    seconds = sum(end_s - start_s for start_s, end_s in {(each.start_s, each.end_s) for each in totals})
+    if seconds <= 0:
+        return Iperf3Run()
+    resent = [each.retransmits for each in intervals if each.retransmits is not None]
+    return Iperf3Run(
+        received_bps=sum(each.rate_bps * (each.end_s - each.start_s) for each in totals) / seconds,
+        seconds=seconds,
+        retransmits=sum(resent) if resent else None,
+        estimated=True,
+    )
 
 
 def _report(match: re.Match[str]) -> _Report:
@@ -84,31 +142,36 @@ def _report(match: re.Match[str]) -> _Report:
     power = _POWERS[match["prefix"]]
     loss = _LOSS.search(match["rest"])
     window = _WINDOW.match(match["rest"])
+    resent = words[0] if window or (role == "sender" and not loss) else ""  # UDP has datagrams there
     cwnd_bytes = round(float(window[2]) * 1024 ** _POWERS[window[3]]) if window else 0
     return _Report(
         match["stream"],
         role,
-        float(match["end"]) - float(match["start"]),
+        match["way"] in ("RX-C", "TX-S"),
+        "(omitted)" in words,
+        float(match["start"]),
+        float(match["end"]),
         float(match["rate"]) * (1000**power if match["unit"] == "bits" else 8 * 1024**power),
-        int(words[0])
-        if role == "sender" and not loss and words[0].isdecimal() and len(words[0]) <= 20
-        else None,
+        int(resent) if resent.isdecimal() and len(resent) <= 20 else None,
         (int(loss[1]), int(loss[2])) if loss else None,
         WindowReport(match["stream"], float(match["end"]), cwnd_bytes, int(window[1])) if window else None,
     )
 
 
-def _run(summary: list[_Report]) -> Iperf3Run:
+def _run(summary: list[_Report], *, untold: bool) -> Iperf3Run:
+    """If `untold`, a receiver's total of 0 only means that this end never learnt it."""
     totals = [report for report in summary if report.stream == "SUM"] or summary
     by_role = {report.role: report for report in totals}
     sent, received = by_role.get("sender"), by_role.get("receiver")
+    if untold and sent and sent.rate_bps and received and not received.rate_bps:
+        received = None
     best = received or sent or totals[-1]
     lost, packets = best.loss or (None, None)
     # Old UDP prints one line with no role: the rate that was sent, and what was lost of it.
     arrived = 1 - lost / packets if best.role is None and lost and packets else 1
     return Iperf3Run(
         received_bps=best.rate_bps * arrived,
-        seconds=best.seconds,
+        seconds=best.end_s - best.start_s,
         retransmits=sent.retransmits if sent else None,
         lost_packets=lost,
         packets=packets,

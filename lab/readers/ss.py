@@ -20,7 +20,8 @@ _ROW = re.compile(
 )
 _QUEUES = re.compile(r"(\d+)\s+(\d+)\s*$")
 _HEADER = re.compile(r"Recv-Q\s*Send-Q\s+Local Address:Port")
-_COMMAND = re.compile(r"(?:^|[$#%>;'\"] ?|sudo |\bdo |/)ss((?: +--?[a-zA-Z46]+)+)")
+_COMMAND = re.compile(r"(?<![\w.-])ss((?: +--?[a-zA-Z46]+)+)")
+_PROMPT = re.compile(r"(?:^|[$#%>;'\"] ?|sudo |\bdo |/)$")
 _END = re.compile(r"\S*:(?:\d{1,5}|\*|[a-z][\w-]*)")
 _LONGEST_LINE = 2**14
 _LONGEST_RECORD_WORDS = 400
@@ -147,7 +148,9 @@ def _items(lines: list[str]) -> Iterator[_Record | str | None]:
             record = _Record(row["netid"], state, sizes, line[row.end() :].split(), not line.endswith("\n"))
         elif command:
             long = {"--options": "o", "--extended": "e"}
-            yield "".join(long.get(flag, "" if flag[1] == "-" else flag) for flag in command[1].split())
+            flags = "".join(long.get(flag, "" if flag[1] == "-" else flag) for flag in command[1].split())
+            # A sentence that names a command ends the one before it, and proves nothing of its own.
+            yield flags if _PROMPT.search(line, 0, command.start()) else ""
         elif header:
             yield None
         elif ss_fields.are_details(words):

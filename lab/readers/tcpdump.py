@@ -29,6 +29,7 @@ _OLD = re.compile(
     r"(?:(?P<seq>\d{1,10}):(?P<end>\d{1,10})\((?P<size>\d{1,7})\) )?(?:ack (?P<ack>\d{1,10}) )?"
     r"win (?P<window>\d{1,5})(?: urg \d+)?(?: <(?P<options>[^>]*)>|(?! ?[<\d]))"
 )
+_ICMP = re.compile(r"\bICMP6?(?:v6)?[ ,]|\bicmp6?(?: \d+)?: ")
 _QUIET = re.compile(r"tcp (\d{1,7})")
 _LOOKS_LIKE_TCP = re.compile(r"Flags \[(?!none|DF)|proto TCP| win \d|\[\|tcp\]")
 _IP_ID = re.compile(r"\bid (\d{1,5})[,)]")
@@ -64,9 +65,16 @@ class _Numbering:
         return (number + self.first) % 2**32 if self.relative else number
 
 
-def _awaits_addresses(lines: list[str]) -> bool:
-    """With -v, and in a mail, they may start a second line."""
-    return bool(lines) and not _ENDS.search(" ".join(" ".join(lines).split()) + " ")
+def _goes_on(held: list[str], line: str, *, untimed: bool) -> bool:
+    """With -v, and in a mail, addresses may start a second line. So may a header that ICMP quotes."""
+    if not held:
+        return False
+    text = " ".join(" ".join(held).split()) + " "
+    if untimed:
+        first = _START.match(held[0])
+        set_apart = line.startswith("\t") or bool(first and first["time"])
+        return set_apart and bool(_ICMP.search(text))
+    return not _ENDS.search(text)
 
 
 class Listing:
@@ -95,6 +103,8 @@ class Listing:
         spaced = " ".join(" ".join(lines).split())
         for text in (spaced, *(["".join(line.rstrip("\n") for line in lines)] if len(lines) > 1 else ())):
             for ends in _ENDS.finditer(text):
+                if _ICMP.search(text, 0, ends.start()):  # with -v, an error quotes the packet that caused it
+                    return None
                 at = ends.end()
                 if fields := _NEW.match(text, at) or _OLD.match(text, at):
                     return self._segment(text, ends, fields)
@@ -163,7 +173,7 @@ class Listing:
         for line in lines:
             short = len(line) < _LONGEST_LINE
             start = short and _START.match(line)
-            if start and (start["time"] or start["untimed"] or not _awaits_addresses(held)):
+            if start and (start["time"] or not _goes_on(held, line, untimed=bool(start["untimed"]))):
                 if held:
                     yield held
                 held = [line]

@@ -6,8 +6,8 @@ import tracemalloc
 from pathlib import Path
 
 import pytest
-from scapy.layers.inet import IP, TCP, UDP
-from scapy.layers.inet6 import IPv6, IPv6ExtHdrDestOpt
+from scapy.layers.inet import ICMP, IP, TCP, UDP
+from scapy.layers.inet6 import ICMPv6PacketTooBig, IPv6, IPv6ExtHdrDestOpt
 from scapy.layers.l2 import CookedLinux, CookedLinuxV2, Dot1Q, Ether, Loopback
 from scapy.layers.vxlan import VXLAN
 
@@ -227,3 +227,17 @@ def test_a_flood_of_connections_is_counted_in_bounded_memory(monkeypatch):
     tracemalloc.stop()
     assert (follower.connections, follower.forgotten) == (10_000, 9_800)
     assert peak_bytes < 1_000_000
+
+
+@pytest.mark.parametrize("flags", ["-nv", "-ntvv", "-nvve"])
+def test_a_header_that_icmp_quotes_is_no_packet(flags, diagnose, tmp_path):
+    frames = []
+    for ip, error in ((V4, ICMP(type=3, code=4, nexthopmtu=1400)), (V6, ICMPv6PacketTooBig(mtu=1400))):
+        for number in range(3):
+            sent = ip / TCP(sport=1, dport=2, seq=10**9 + 100 * number, ack=10**9, flags="A") / bytes(100)
+            frames += [bytes(Ether(**MACS) / each) for each in (sent, ip / error / bytes(sent))]
+    (tmp_path / "c").write_bytes(pcap(1, frames[0]) + b"".join(pcap(1, each)[24:] for each in frames[1:]))
+    facts = (
+        diagnose(process.run(["tcpdump", flags, "-r", tmp_path / "c"], timeout_s=60).stdout).files[0].facts
+    )
+    assert (facts["tcp_packets"], facts["retransmits"]) == (6, 0)

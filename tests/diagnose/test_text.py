@@ -193,3 +193,26 @@ def test_iperf3_json_that_is_pasted_or_cut(diagnose):
     (file,) = diagnose(f"$ iperf3 -c db1 -J\n{wrapped(iperf3(retransmits=4), '> ')}$\n{iperf3()[:-30]}").files
     assert (file.facts["runs"][0]["received_bps"], file.facts["runs"][0]["retransmits"]) == (9e8, 4)
     assert "breaks off" in file.warnings[0]
+
+
+def test_several_tools_in_one_file_are_not_a_before_and_an_after(diagnose):
+    by_netstat = "Tcp:\n    90 passive connection openings\n"
+    by_netstat += "TcpExt:\n    34 times the listen queue of a socket overflowed\n"
+    by_proc = "Tcp: PassiveOpens\nTcp: 90\nTcpExt: ListenOverflows ListenDrops\nTcpExt: 34 34\n"
+    outcome = diagnose(nstat(TcpPassiveOpens=90, TcpExtListenOverflows=34) + by_netstat + by_proc)
+    assert [each.evidence["TcpExtListenOverflows"] for each in outcome.findings] == [34]
+    assert outcome.notes == []
+    assert outcome.files[0].facts["counters"]["TcpExtListenDrops"] == 34
+
+
+def test_a_gauge_that_fell_does_not_hide_that_readings_are_totals(found):
+    old = {"TcpExtListenOverflows": 34}
+    assert found(nstat(**old, TcpInSegs=5, MPTcpExtMPCurrEstab=2) + nstat(**old, TcpInSegs=9)) == {}
+
+
+@pytest.mark.parametrize("later", ["$ watch -n1 ss -ti", "$ kubectl exec db1 -- ss -ti", "Here is ss -ti"])
+def test_one_commands_flags_do_not_pass_to_the_next(later, found):
+    first = f"$ ss -tlno\n{HEADER}LISTEN 0 128 0.0.0.0:80 0.0.0.0:*\n"
+    hidden = HEADER + ss("cubic wscale:7,7 rto:204 rtt:0.4/0.1 mss:1448 cwnd:10")
+    assert found(f"{first}{later}\n{hidden}") == {}
+    assert found(f"Should I have run ss -tino instead?\n{hidden}") == {}

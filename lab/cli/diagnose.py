@@ -1,5 +1,6 @@
 """`tcplab diagnose`: name the cause in a user's own files, or in a run."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import typer
 
 from lab.cli import options
 from lab.errors import InputError
+from lab.runner.request import DEFAULT_RESULTS
 
 EXAMPLE = "Example: ss -tinom > ss.txt; nstat -asz > nstat.txt; tcplab diagnose ss.txt nstat.txt trace.pcap"
 
@@ -21,7 +23,13 @@ Files = Annotated[
 ]
 
 
-def diagnose(files: Files = None, as_json: options.Json = False) -> None:
+def diagnose(
+    files: Files = None,
+    results: Annotated[
+        Path, typer.Option(metavar="DIR", help="Where to look for a run that is named alone.")
+    ] = DEFAULT_RESULTS,
+    as_json: options.Json = False,
+) -> None:
     """Name the cause in the output of ss, nstat, netstat -s, iperf3 or tcpdump, in a capture, or in a run.
 
     Each file is known by its content. Exits 0 whenever the input could be read, whatever was found.
@@ -30,10 +38,17 @@ def diagnose(files: Files = None, as_json: options.Json = False) -> None:
     from lab.report import diagnosis, terminal
 
     try:
-        outcome = examine(files or [Path("-")])
+        outcome = examine([_located(file, results) for file in files or [Path("-")]])
     except InputError as error:  # it may quote a file, or its name
         raise InputError(diagnosis.printable(str(error))) from None
     if as_json:
         options.print_json(outcome)
     else:
         terminal.show(diagnosis.page(outcome))
+
+
+def _located(file: Path, results: Path) -> Path:
+    """Unlike Path's, these tests bear a name that is too long or may not be entered."""
+    return (
+        results / file if not os.path.lexists(file) and os.path.lexists(results / file / "run.json") else file
+    )

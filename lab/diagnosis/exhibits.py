@@ -95,6 +95,12 @@ def _read_capture(source: Source, exhibit: Exhibit) -> None:
     exhibit.warn(
         not capture.whole, f"the capture is cut short or damaged; read its first {capture.packets} packets"
     )
+    others = capture.packets - tracker.packets - capture.unreadable - capture.unknown_links.total()
+    exhibit.warn(
+        others > tracker.packets,
+        f"left out {others} of {capture.packets} packets: they are not TCP, or are inside a tunnel other "
+        "than VXLAN or IP in IP. For a tunnel, capture on its inner device",
+    )
     exhibit.warn(len(links), f"left out {capture.unknown_links.total()} packets of link type {links}")
     exhibit.warn(
         capture.unreadable,

@@ -152,6 +152,8 @@ def _direction(result: _Object, suffix: str) -> Iperf3Run:
     untold = (on_server or bool(result.get("error"))) and bool(run.sent_bps)
     if _number(received, "bits_per_second") is not None and not (untold and not received["bits_per_second"]):
         return _with_total(run, received, 1.0)
+    if on_server and run.sent_bps == 0 and any(run.interval_bps):  # old UDP's only sum is of what it sent
+        return _from_intervals(replace(run, sent_bps=None), intervals)
     if run.sent_bps is not None:
         arrived = 1 - (run.lost_packets or 0) / run.packets if run.packets else 1.0
         # On the receiving server, old UDP's only sum already leaves out what was lost.
@@ -161,7 +163,7 @@ def _direction(result: _Object, suffix: str) -> Iperf3Run:
         if server_received and not sent:
             return _with_total(replace(run, sent_bps=None), udp, 1.0)
         return _with_total(replace(run, estimated=True), sent or udp, max(arrived, 0.0))
-    return _from_intervals(run, intervals)
+    return _from_intervals(replace(run, error=UNFINISHED), intervals)
 
 
 def _with_total(run: Iperf3Run, total: _Object, arrived: float) -> Iperf3Run:
@@ -175,8 +177,7 @@ def _with_total(run: Iperf3Run, total: _Object, arrived: float) -> Iperf3Run:
 
 
 def _from_intervals(run: Iperf3Run, intervals: list[_Object]) -> Iperf3Run:
-    """What can be said of a run that never wrote its totals."""
-    run = replace(run, error=UNFINISHED)
+    """What can be said of a run that has no totals."""
     seconds = sum(_number(each, "seconds") or 0.0 for each in intervals)
     if not seconds:
         return run

@@ -109,6 +109,9 @@ def _direction(test: _Test, *, reverse: bool) -> Iperf3Run:
     totals = [report for report in counted if report.stream == "SUM"] or counted
     untold = bool(test.error) or test.opening.startswith("Accepted")
     run = _run(summary, untold=untold) if summary else _from_intervals(totals, counted)
+    if untold and run.received_bps == 0 and any(report.rate_bps for report in totals):
+        # An old UDP server's only total is of what it sent.
+        run = replace(_from_intervals(totals, counted), lost_packets=run.lost_packets, packets=run.packets)
     streams = {report.stream for report in summary or intervals} - {"SUM"}
     return replace(
         run,

@@ -51,6 +51,13 @@ class _Record:
         named = self.state and len(self.words) >= 2 and all(map(_END.fullmatch, self.words[:2]))
         return (self.words[0], self.words[1]) if named else None
 
+    @property
+    def host(self) -> str | None:
+        return ends[0].rpartition(":")[0] if (ends := self.ends) else None
+
+    def has(self, key: str) -> bool:
+        return any(word.startswith(key) for word in self.words)
+
 
 @dataclass
 class _Snapshot:
@@ -62,12 +69,15 @@ def read_sockets(lines: list[str]) -> Sockets:
     found = Sockets()
     snapshots = list(_snapshots([line for line in lines if len(line) < _LONGEST_LINE]))
     records = [record for snapshot in snapshots for record in snapshot.records]
-    shows_window = any(word.startswith("snd_wnd:") for record in records for word in record.words)
-    shows_unsent = any(word.startswith("minrtt:") for record in records for word in record.words)
+    # One ticket may quote an old host and a new one. A field counts for its snapshot and for its address.
+    keys = ("snd_wnd:", "minrtt:")
+    showing = {key: {record.host for record in records if record.has(key)} for key in keys}
     for snapshot in snapshots:
-        shown = ss_fields.Shown(_shows_options(snapshot), shows_window, shows_unsent)
+        options = _shows_options(snapshot)
+        here = {key: any(record.has(key) for record in snapshot.records) for key in keys}
         for record in snapshot.records:
-            _add(record, shown, found)
+            window, unsent = (here[key] or record.host in showing[key] for key in keys)
+            _add(record, ss_fields.Shown(options, window, unsent), found)
         found.snapshots += 1
     if any(record.cut for record in records):
         found.warnings.append("the last line has no end: if the file was cut there, its socket is incomplete")

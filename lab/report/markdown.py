@@ -19,6 +19,7 @@ _MARKS = {"pass": "✅", "reproduced": "✅", "regression": "❌", "error": "�
 _PLAIN = re.compile(
     r"[(“]?([A-Za-z]+(['-][A-Za-z]+)*|[-+]?[0-9]+([.,][0-9]+)*%?|[kMG]?bit/s|p[0-9]+)[)”]?[,.;:]?"
 )
+_WORD = re.compile(r"[^ ]+(?: = [^ ]+)?")  # a setting stays in one piece
 _COMMIT = re.compile(r"[0-9a-fA-F]{7}")
 
 
@@ -35,7 +36,7 @@ def _fence(text: str, shortest: int) -> str:
 
 def prose(text: str) -> str:
     """Text from anywhere, safe anywhere in a line. A number at its start would open a list."""
-    words = phrases.printable(text, _MOST_CHARACTERS).split()
+    words = _WORD.findall(" ".join(phrases.printable(text, _MOST_CHARACTERS).split()))
     bare = [bool(_PLAIN.fullmatch(word)) and not _COMMIT.search(word) for word in words]
     if words and re.fullmatch(r"[0-9]+[.)]", words[0]):
         bare[0] = False
@@ -66,7 +67,7 @@ def _opening(account: Account) -> Iterator[str]:
     yield f"## {_mark(account.outcome)} tcplab: {account.label}\n"
     yield prose(account.headline)
     yield from _listing("Why", [_cause(cause) for cause in account.causes])
-    yield from _listing("Sysctls that differ", [*map(_code, account.differences)])
+    yield from _listing("Settings that differ", [*map(_code, account.differences)])
     yield from _listing("What a pass here does not exclude", [*map(prose, account.limits)])
     yield from _listing("Warnings", [*map(prose, account.warnings)])
     yield from _listing("What ran", [f"{prose(role)}: {_code(k)}" for role, k in account.kernels.items()])

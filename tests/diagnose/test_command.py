@@ -107,3 +107,10 @@ def test_a_capture_that_unpacks_without_end_is_refused(wire, diagnose):
         record = bytes(8) + 2 * size.to_bytes(4, "little") + bytes(size)
         with pytest.raises(InputError, match=message):
             diagnose(bomb(header, record * (2**20 // len(record)), times))
+
+
+def test_a_run_is_found_by_its_name(here):
+    results = Path(__file__).parents[1] / "stored/format-1"
+    name = min(results.iterdir()).name
+    outcome = here.tcplab("diagnose", name, "--results", str(results), "--json")
+    assert [finding["signature"] for finding in outcome.json["findings"]] == ["sack-off"]

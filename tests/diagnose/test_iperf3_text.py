@@ -92,3 +92,12 @@ def test_only_like_runs_make_two_modes_in_json(found):
     fast = "".join(result(9e8 + 1e5 * number, 0) for number in range(24))
     for reverse, expected in ((0, {"bimodal": "medium"}), (1, {})):
         assert found(fast + "".join(result(5e8 + 1e5 * number, reverse) for number in range(12))) == expected
+
+
+def test_an_old_udp_servers_total_of_0_gives_way_to_its_intervals(runs):
+    text = SERVER + line(40, "0.07 ms  5/900 (0.6%)") + RULE + line(0, "0.07 ms  5/900 (0.6%)")
+    end = {"sum": {"bits_per_second": 0, "lost_packets": 5, "packets": 900}}
+    intervals = [{"sum": {"seconds": 2, "bytes": 10**7, "bits_per_second": 4e7}}]
+    document = json.dumps({"start": {"accepted_connection": {}}, "intervals": intervals, "end": end})
+    for each in (text, document):
+        assert runs(each, "received_bps", "lost_packets", "estimated", "error") == [(4e7, 5, True, None)]

@@ -241,3 +241,10 @@ def test_a_header_that_icmp_quotes_is_no_packet(flags, diagnose, tmp_path):
         diagnose(process.run(["tcpdump", flags, "-r", tmp_path / "c"], timeout_s=60).stdout).files[0].facts
     )
     assert (facts["tcp_packets"], facts["retransmits"]) == (6, 0)
+
+
+def test_a_tunnel_that_is_not_read_is_pointed_out(diagnose):
+    geneve = Ether(**MACS) / V4 / UDP(dport=6081) / (bytes(8) + bytes(Ether(**MACS) / V4 / DATA))
+    hidden, plain = diagnose(pcap(1, bytes(geneve)), pcap(101, bytes(V4 / DATA))).files
+    assert "left out 1 of 1 packets" in hidden.warnings[0]
+    assert plain.warnings == []

@@ -216,3 +216,10 @@ def test_one_commands_flags_do_not_pass_to_the_next(later, found):
     hidden = HEADER + ss("cubic wscale:7,7 rto:204 rtt:0.4/0.1 mss:1448 cwnd:10")
     assert found(f"{first}{later}\n{hidden}") == {}
     assert found(f"Should I have run ss -tino instead?\n{hidden}") == {}
+
+
+def test_a_new_hosts_window_does_not_close_an_old_hosts(found):
+    new = HEADER + ss(f"{HEALTHY} snd_wnd:65536")
+    stalled = HEADER + ss(f"{BACKED_OFF} unacked:20 notsent:9000", port=1)
+    assert found(new + stalled.replace("198.18.0.1:", "198.18.0.7:")) == {"retransmit-stall": "high"}
+    assert found(new + stalled) == {"zero-window": "high"}

@@ -80,6 +80,10 @@ def test_any_prose_reads_as_it_was_written(text):
     assert html.unescape(re.sub("<.*?>", "", page)).split() == text.replace("|", "¦").split()
 
 
+def test_a_setting_stays_in_one_piece():
+    assert markdown.prose("Set net.ipv4.tcp_sack = 1 on both") == "Set `net.ipv4.tcp_sack = 1` on both"
+
+
 def test_plain_prose_is_left_alone():
     sentence = "goodput fell by -54.8% (85.5 Mbit/s), beyond the baseline's range."
     assert markdown.prose(sentence) == sentence

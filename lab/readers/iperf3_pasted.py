@@ -14,6 +14,8 @@ _CLOSERS = {"{": "}", "[": "]"}
 _DEEPEST = 32
 _WRAPPED = re.compile(r"(?<=[^\n])\n(?=[ \d./%()]*(?:[KMGT]?(?:Bytes|bits)|sender|receiver|ms |\(|\d+/))")
 
+_SPLIT_ROLE = re.compile("|".join("\n?".join(role) for role in ("sender", "receiver")))  # by a terminal
+
 
 def read_runs(text: str) -> tuple[list[Iperf3Run], list[str]]:
     """The runs, and warnings."""
@@ -32,7 +34,8 @@ def read_runs(text: str) -> tuple[list[Iperf3Run], list[str]]:
     runs = iperf3.read_json("\n".join(documents)) if documents else []
     if iperf3_text.is_text_output(text):
         said = {run.error for run in runs}
-        plain = iperf3_text.read_text_output(_WRAPPED.sub(" ", text))
+        mended = _SPLIT_ROLE.sub(lambda role: role[0].replace("\n", ""), text)
+        plain = iperf3_text.read_text_output(_WRAPPED.sub(" ", mended))
         runs += [run for run in plain if not run.error or run.error not in said]
     return runs, warnings
 

@@ -107,18 +107,21 @@ def _direction(test: _Test, *, reverse: bool) -> Iperf3Run:
     intervals = [report for report in test.intervals if report.reverse == reverse]
     counted = [report for report in intervals if not report.omitted]
     totals = [report for report in counted if report.stream == "SUM"] or counted
+    streams = {report.stream for report in (*summary, *intervals)} - {"SUM"}
+    error = test.error
+    if len(streams) > 1 and summary and all(report.stream != "SUM" for report in summary):
+        summary, error = [], error or "the sum of its streams is missing"
     untold = bool(test.error) or test.opening.startswith("Accepted")
     run = _run(summary, untold=untold) if summary else _from_intervals(totals, counted)
     if untold and run.received_bps == 0 and any(report.rate_bps for report in totals):
         # An old UDP server's only total is of what it sent.
         run = replace(_from_intervals(totals, counted), lost_packets=run.lost_packets, packets=run.packets)
-    streams = {report.stream for report in summary or intervals} - {"SUM"}
     return replace(
         run,
         received_bytes=round(run.received_bps * run.seconds / 8)
         if run.received_bps and run.seconds
         else None,
-        error=test.error,
+        error=error,
         interval_bps=tuple(report.rate_bps for report in totals),
         windows=tuple(report.window for report in intervals if report.window),
         setup=(test.opening, str(run.protocol), str(len(streams))),

@@ -101,3 +101,15 @@ def test_an_old_udp_servers_total_of_0_gives_way_to_its_intervals(runs):
     document = json.dumps({"start": {"accepted_connection": {}}, "intervals": intervals, "end": end})
     for each in (text, document):
         assert runs(each, "received_bps", "lost_packets", "estimated", "error") == [(4e7, 5, True, None)]
+
+
+def test_a_terminal_may_break_the_last_word(runs):
+    text = CLIENT + RULE + totals(50, 48).replace("sender", "s\nender").replace("receiver", "rece\niver")
+    assert runs(text, "received_bps", "sent_bps", "estimated") == [(4.8e7, 5e7, False)]
+
+
+def test_one_stream_is_not_taken_for_the_sum(runs):
+    each = CLIENT + line(50) + line(50, stream="[  7]") + line(100, stream="[SUM]")
+    each += RULE + totals(50, 48) + totals(50, 48, stream="[  7]")
+    assert runs(each, "received_bps", "error") == [(1e8, "the sum of its streams is missing")]
+    assert runs(each + totals(100, 96, stream="[SUM]"), "received_bps", "error") == [(9.6e7, None)]

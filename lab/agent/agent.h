@@ -9,6 +9,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #define MICROSECOND 1000LL
 #define MILLISECOND 1000000LL
@@ -37,6 +38,7 @@ void job_dispatch(const struct op *op, const struct handler *handlers, size_t co
 struct bytes op_bytes(const struct op *op, const char *field);
 const char *op_text(const struct op *op, const char *field);
 int64_t op_number(const struct op *op, const char *field);
+char **op_strings(const struct op *op, const char *field);
 
 /* record.c: the numbers and layouts are mirrored in lab/backends/job/records.py. */
 enum record_type {
@@ -52,13 +54,16 @@ enum record_type {
 	RECORD_SUMMARY,
 	RECORD_PROBE,
 	RECORD_PAUSE,
+	RECORD_BARRIER,
 };
 
 void records_open(void);
 void record(enum record_type type, int id, const void *head, size_t head_size, const void *body,
 	    size_t body_size);
 void record_failure(const char *kind, const struct op *op, const char *call, int error);
+void records_close(void);
 void records_flush(void);
+void records_barrier(void);
 _Noreturn void fail(const struct op *op, const char *call);
 
 /* Give up on the operation, with errno, if a call returned a negative value. */
@@ -75,8 +80,32 @@ void channel_open(const struct op *op);
 struct bytes channel_await_job(const struct op *op);
 bool channel_send(const void *data, size_t size);
 void channel_heartbeat(void);
+void channel_use_standard_streams(void);
+struct bytes channel_next_job(void);
+void channel_await_go(void);
+
+/* hosted.c */
+extern bool hosted;
+void hosted_enter(void);
+_Noreturn void hosted_leave(void);
+void hosted_end_children(void);
+bool hosted_see_machine(void);
+bool hosted_remember(const char *path);
+void hosted_restore(void);
+
+/* builder.c, delay.c, device.c, cpus.c */
+void builder_start(const struct op *op);
+void builder_attend(const struct op *op);
+void delay_set(const struct op *op);
+void device_adopt(const struct op *op);
+int device_real(int planned);
+int device_planned(int node, int real);
+void cpus_mark(void);
+int64_t cpus_idle_time(int64_t window);
 
 /* clock.c */
+extern bool real_time;
+void keep_time(bool strictly);
 int64_t now(void);
 void sleep_until(int64_t time);
 void sleep_for(int64_t duration);
@@ -85,6 +114,7 @@ void sleep_for(int64_t duration);
 #define ROOT_NODE 0
 void nodes_open(void);
 void node_create(const struct op *op);
+void node_take_over(const struct op *op, int64_t node, pid_t process);
 void node_enter(const struct op *op, int64_t node);
 int node_socket(const struct op *op, int64_t node, int domain, int type, int protocol);
 void node_netlink(const struct op *op);
@@ -116,6 +146,8 @@ void captures_drain(void);
 int capture_socket(const struct op *op, int64_t node, int ifindex, uint32_t snaplen);
 long capture_receive(int fd, void *buffer, size_t size, int64_t *time, bool *outgoing);
 void probe_link(const struct op *op);
+void probe_listen(const struct op *op);
+void probe_collect(const struct op *op);
 
 /* evidence.c */
 void evidence_watch(const struct op *op);
@@ -125,6 +157,8 @@ void evidence_release(int64_t node, int fd);
 void evidence_await_listener(const struct op *op);
 void evidence_qdiscs(const struct op *op);
 void evidence_files(const struct op *op);
+ssize_t read_text(const char *path, char *text, size_t capacity);
+void evidence_skip_kernel_log(void);
 void evidence_kernel_log(void);
 int64_t evidence_idle_time(void);
 

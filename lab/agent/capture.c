@@ -29,14 +29,13 @@ int capture_socket(const struct op *op, int64_t node, int ifindex, uint32_t snap
 {
 	struct sock_filter keep = BPF_STMT(BPF_RET | BPF_K, snaplen);
 	struct sock_fprog filter = { 1, &keep };
-	struct sockaddr_ll device = { AF_PACKET, htons(ETH_P_ALL), .sll_ifindex = ifindex };
+	struct sockaddr_ll device = { AF_PACKET, htons(ETH_P_ALL), .sll_ifindex = device_real(ifindex) };
 	int fd = node_socket(op, node, AF_PACKET, SOCK_RAW, 0);
 	struct timespec real;
 
 	clock_gettime(CLOCK_REALTIME, &real);
 	realtime_offset = real.tv_sec * SECOND + real.tv_nsec - now();
 	MUST(op, setsockopt, fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter));
-	MUST(op, setsockopt, fd, SOL_SOCKET, SO_RCVBUFFORCE, &(int){ BACKLOG }, sizeof(int));
 	MUST(op, setsockopt, fd, SOL_SOCKET, SO_TIMESTAMPNS, &(int){ 1 }, sizeof(int));
 	MUST(op, setsockopt, fd, SOL_PACKET, PACKET_AUXDATA, &(int){ 1 }, sizeof(int));
 	MUST(op, bind, fd, (void *)&device, sizeof(device));
@@ -111,6 +110,7 @@ void capture_start(const struct op *op)
 	if (!capture)
 		fail(op, "calloc");
 	capture->fd = capture_socket(op, op_number(op, "node"), ifindex, SNAPLEN);
+	MUST(op, setsockopt, capture->fd, SOL_SOCKET, SO_RCVBUFFORCE, &(int){ BACKLOG }, sizeof(int));
 	capture->id = op_number(op, "node");
 	capture->loopback = ifindex == 1;
 	capture->left = op_number(op, "limit");

@@ -2,11 +2,15 @@
  * The way out of the guest: QEMU's shared-memory device, which also brings a job to a restored
  * snapshot, or the second serial port for a kernel that will not map it (lockdown, no PCI).
  * Neither needs a kernel module. The other end is lab/backends/virtual/channel.py.
+ *
+ * In real time the host talks back, on that serial port or on standard input: see lab/backends/live/agent.py.
  */
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <poll.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/io.h>
 #include <sys/mman.h>
@@ -17,6 +21,7 @@
 
 #define IVSHMEM_IDS "\xf4\x1a\x10\x11" /* vendor 1af4, device 1110 */
 #define PVPANIC_PORT 0x505
+#define IDLE_HEARTBEAT_MS 10000 /* only a write finds out that a connection has silently gone */
 #define RESERVE 4096 /* always leaves room to report that the memory is full */
 
 static struct mailbox {
@@ -26,7 +31,7 @@ static struct mailbox {
 	char data[]; /* the job, then the output */
 } *mailbox;
 static size_t capacity;
-static int serial = -1;
+static int input = -1, output = -1;
 
 static int open_ivshmem(void)
 {
@@ -55,11 +60,11 @@ void channel_open(const struct op *op)
 	struct termios raw;
 
 	if (!size) {
-		serial = MUST(op, open, "/dev/ttyS1", O_WRONLY | O_NOCTTY | O_CLOEXEC);
-		MUST(op, tcgetattr, serial, &raw);
+		input = output = MUST(op, open, "/dev/ttyS1", O_RDWR | O_NOCTTY | O_CLOEXEC);
+		MUST(op, tcgetattr, output, &raw);
 		cfmakeraw(&raw);
 		cfsetospeed(&raw, B115200);
-		MUST(op, tcsetattr, serial, TCSANOW, &raw);
+		MUST(op, tcsetattr, output, TCSANOW, &raw);
 		return;
 	}
 
@@ -90,6 +95,52 @@ struct bytes channel_await_job(const struct op *op)
 	return (struct bytes){ mailbox->data, mailbox->job_size };
 }
 
+void channel_use_standard_streams(void)
+{
+	input = STDIN_FILENO;
+	output = STDOUT_FILENO;
+}
+
+static void receive(void *data, size_t size)
+{
+	for (char *at = data, *end = at + size; at < end;) {
+		if (!poll(&(struct pollfd){ input, POLLIN, 0 }, 1, IDLE_HEARTBEAT_MS)) {
+			channel_heartbeat();
+			continue;
+		}
+
+		ssize_t got = read(input, at, end - at);
+
+		if (got <= 0 && hosted)
+			hosted_leave();
+		if (got <= 0)
+			fail(NULL, "receiving the job");
+		at += got;
+	}
+}
+
+void channel_await_go(void)
+{
+	receive(&(char){ 0 }, 1);
+}
+
+/* The caller frees it. A "go" that came too late for its trial is passed over. */
+struct bytes channel_next_job(void)
+{
+	uint32_t size;
+
+	for (char kind = 0; kind != 'J';)
+		receive(&kind, 1);
+	receive(&size, sizeof(size));
+
+	char *job = malloc(size);
+
+	if (!job)
+		fail(NULL, "malloc");
+	receive(job, size);
+	return (struct bytes){ job, size };
+}
+
 bool channel_send(const void *data, size_t size)
 {
 	if (mailbox) {
@@ -103,13 +154,15 @@ bool channel_send(const void *data, size_t size)
 		return true;
 	}
 	for (const char *at = data, *end = at + size; at < end;) {
-		ssize_t written = write(serial, at, end - at);
+		ssize_t written = write(output, at, end - at);
 
+		if (written < 0 && hosted)
+			hosted_leave();
 		if (written < 0)
 			return false;
 		at += written;
 	}
-	return tcdrain(serial) == 0;
+	return real_time || tcdrain(output) == 0;
 }
 
 /* Tells the host's watchdog that the kernel still schedules. */

@@ -1,8 +1,19 @@
 /* Monotonic time, in nanoseconds. */
 #include <errno.h>
+#include <pthread.h>
 #include <time.h>
 
 #include "agent.h"
+
+bool real_time;
+
+/* A thread that plays a link must not wait for a CPU behind other work. It takes root. */
+void keep_time(bool strictly)
+{
+	if (real_time)
+		pthread_setschedparam(pthread_self(), strictly ? SCHED_FIFO : SCHED_OTHER,
+				      &(struct sched_param){ .sched_priority = strictly });
+}
 
 int64_t now(void)
 {

@@ -53,6 +53,11 @@ static int ask(int fd, const struct nlmsghdr *request, enum record_type type, in
 				more = false;
 				break;
 			}
+			if (type == RECORD_QDISCS) {
+				struct tcmsg *qdisc = NLMSG_DATA(reply);
+
+				qdisc->tcm_ifindex = device_planned(node, qdisc->tcm_ifindex);
+			}
 			at += NLMSG_ALIGN(reply->nlmsg_len);
 			count++;
 		}
@@ -168,7 +173,7 @@ void evidence_qdiscs(const struct op *op)
 }
 
 /* Returns the length, or -1, and leaves the text NUL-terminated. */
-static ssize_t slurp(const char *path, char *text, size_t capacity)
+ssize_t read_text(const char *path, char *text, size_t capacity)
 {
 	int fd = open(path, O_RDONLY);
 	ssize_t size = 0, got;
@@ -192,7 +197,7 @@ void evidence_files(const struct op *op)
 		if (glob(at, 0, NULL, &matches))
 			continue;
 		for (char **path = matches.gl_pathv; *path; path++) {
-			ssize_t size = slurp(*path, text, sizeof(text));
+			ssize_t size = read_text(*path, text, sizeof(text));
 
 			if (size >= 0)
 				record(RECORD_FILE, node, *path, strlen(*path) + 1, text, size);
@@ -201,15 +206,28 @@ void evidence_files(const struct op *op)
 	}
 }
 
-/* Each call records the lines that are new since the last. */
-void evidence_kernel_log(void)
+static int kernel_log(void)
 {
 	static int log = -1;
-	char line[8192];
-	ssize_t size;
 
 	if (log < 0)
 		log = open("/dev/kmsg", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	return log;
+}
+
+/* What a machine logged before the lab came is no evidence. */
+void evidence_skip_kernel_log(void)
+{
+	lseek(kernel_log(), 0, SEEK_END);
+}
+
+/* Each call records the lines that are new since the last. */
+void evidence_kernel_log(void)
+{
+	int log = kernel_log();
+	char line[8192];
+	ssize_t size;
+
 	while ((size = read(log, line, sizeof(line))) > 0 || (size < 0 && errno == EPIPE))
 		if (size > 0)
 			record(RECORD_KERNEL_LOG, 0, NULL, 0, line, size);
@@ -222,13 +240,13 @@ void evidence_kernel_log(void)
 int64_t evidence_idle_time(void)
 {
 	static char text[1 << 13]; /* the first CPU comes first */
-	const char *found = slurp("/proc/timer_list", text, sizeof(text)) > 0 ? strstr(text, ".idle_sleeptime") : NULL;
+	const char *found = read_text("/proc/timer_list", text, sizeof(text)) > 0 ? strstr(text, ".idle_sleeptime") : NULL;
 	long long idle = 0;
 	double seconds = 0;
 
 	if (found && sscanf(found, ".idle_sleeptime : %lld", &idle) == 1 && idle)
 		return idle;
-	slurp("/proc/uptime", text, sizeof(text));
+	read_text("/proc/uptime", text, sizeof(text));
 	sscanf(text, "%*f %lf", &seconds);
 	return seconds * SECOND;
 }

@@ -222,6 +222,8 @@ void flow_listen(const struct op *op)
 
 	*listener = describe_end(op);
 	listener->fd = open_socket(listener);
+	if (hosted) /* a machine's own namespace remembers the last trial's connections */
+		MUST(op, setsockopt, listener->fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
 	MUST(op, bind, listener->fd, (const void *)address.data, address.size);
 	MUST(op, listen, listener->fd, op_number(op, "backlog"));
 	trial_thread(op, accept_all, listener);

@@ -65,3 +65,16 @@ int64_t op_number(const struct op *op, const char *field)
 {
 	return strtoll(op_text(op, field), NULL, 10);
 }
+
+/* A field that holds NUL-terminated strings, as an array that ends with NULL. */
+char **op_strings(const struct op *op, const char *field)
+{
+	struct bytes list = op_bytes(op, field);
+	char **strings = calloc(list.size + 1, sizeof(*strings)), **next = strings;
+
+	if (!strings)
+		fail(op, "calloc");
+	for (const char *at = list.data; at < list.data + list.size; at += strlen(at) + 1)
+		*next++ = (char *)at;
+	return strings;
+}

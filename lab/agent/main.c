@@ -1,9 +1,10 @@
-/* The guest's init: prepares the machine, then runs each trial in a process of its own. */
+/* The init of a guest, or of namespaces on another's machine: prepares it, then runs each trial in a process. */
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/random.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -19,7 +20,7 @@
 
 #define HEARTBEAT (200 * MILLISECOND)
 /* The kernel frees namespaces in the background, over several RCU grace periods. */
-#define TEARDOWN (200 * MILLISECOND)
+#define TEARDOWN ((real_time ? 50 : 200) * MILLISECOND)
 /* Some of a boot is deferred, such as the final choice of clock source after one second. */
 #define BOOT_SETTLES (2 * SECOND)
 
@@ -38,7 +39,13 @@ static void write_file(const struct op *op)
 	}
 
 	int fd = MUST(op, open, path, O_WRONLY | O_CREAT | O_TRUNC, 0755);
+	struct stat file, root;
 
+	/* Through /proc a scenario's file could reach the machine itself. */
+	if (hosted && (fstat(fd, &file) || stat("/", &root) || file.st_dev != root.st_dev)) {
+		errno = EROFS;
+		fail(op, "open");
+	}
 	for (size_t done = 0; done < content.size;)
 		done += MUST(op, write, fd, content.data + done, content.size - done);
 	close(fd);
@@ -92,16 +99,22 @@ static void supervise(const struct op *op, pid_t trial)
 
 static void run_trial(const struct op *op)
 {
-	seed_kernel(op);
+	if (!real_time)
+		seed_kernel(op);
 
 	pid_t trial = MUST(op, fork);
 
 	if (!trial) {
 		trial_run(op_bytes(op, "ops"));
+		records_close();
 		_exit(0);
 	}
 	supervise(op, trial);
-	kill(-1, SIGKILL); /* this is init in a guest of its own: only the trial's programs are left */
+	if (hosted)
+		hosted_end_children();
+	else
+		kill(-1, SIGKILL); /* this is init in a guest of its own: only the trial's programs are left */
+	hosted_restore();
 	sleep_for(TEARDOWN);
 	while (waitpid(-1, NULL, WNOHANG) > 0)
 		;
@@ -122,12 +135,27 @@ static void await_job(const struct op *op)
 	run_job(channel_await_job(op));
 }
 
+/* In real time: a first frame says that the agent is there, and jobs follow one by one. */
+static _Noreturn void serve(const struct op *op)
+{
+	(void)op;
+	real_time = true;
+	evidence_kernel_log();
+	records_flush();
+	for (;;) {
+		struct bytes job = channel_next_job();
+
+		run_job(job);
+		free((void *)job.data);
+	}
+}
+
 static void run_job(struct bytes job)
 {
 	static const struct handler handlers[] = {
 		{ "channel", channel_open }, { "file", write_file },	 { "module", load_module },
 		{ "sysctl", node_sysctl },   { "booted", report_boot }, { "await-job", await_job },
-		{ "trial", run_trial },
+		{ "trial", run_trial },	     { "serve", serve },
 	};
 	struct op op;
 
@@ -137,31 +165,44 @@ static void run_job(struct bytes job)
 
 static void prepare_machine(void)
 {
-	const struct rlimit files = { MOST_FILES, MOST_FILES };
-	sigset_t children;
-
 	/* The initramfs has the device nodes that the agent needs; devtmpfs adds the rest if it exists. */
 	mount("dev", "/dev", "devtmpfs", 0, NULL);
 	mount("sys", "/sys", "sysfs", 0, NULL);
 	mount("proc", "/proc", "proc", 0, NULL);
-	setrlimit(RLIMIT_NOFILE, &files);
+}
+
+static void prepare_process(void)
+{
+	struct rlimit files = { MOST_FILES, MOST_FILES };
+	sigset_t children;
+
+	if (setrlimit(RLIMIT_NOFILE, &files) && !getrlimit(RLIMIT_NOFILE, &files))
+		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
 	signal(SIGPIPE, SIG_IGN);
 	sigemptyset(&children);
 	sigaddset(&children, SIGCHLD);
 	sigprocmask(SIG_BLOCK, &children, NULL);
+	nodes_open();
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
 	struct stat status;
 
+	if (argc == 2 && !strcmp(argv[1], "--hosted")) {
+		hosted_enter();
+		records_open();
+		channel_use_standard_streams();
+		prepare_process();
+		serve(NULL);
+	}
 	if (getpid() != 1) {
-		fprintf(stderr, "tcplab-agent runs only as the init of a tcplab guest\n");
+		fprintf(stderr, "tcplab-agent is for tcplab to start\n");
 		return 2;
 	}
 	records_open();
 	prepare_machine();
-	nodes_open();
+	prepare_process();
 
 	int fd = MUST(NULL, open, "/job", O_RDONLY | O_CLOEXEC);
 

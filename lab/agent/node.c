@@ -25,6 +25,8 @@
 #define FIRST_NODE_FD 256
 
 static _Thread_local int64_t current = -1;
+/* The node that stands for the machine itself, with its real NICs. */
+static int64_t borrowed = -1;
 
 static void renumber(const struct op *op, int fd, int to)
 {
@@ -50,13 +52,39 @@ void node_create(const struct op *op)
 	MUST(op, unshare, CLONE_NEWNET);
 	current = op_number(op, "node");
 	renumber(op, MUST(op, open, "/proc/thread-self/ns/net", O_RDONLY), FIRST_NODE_FD + current);
+	if (op_number(op, "borrow"))
+		borrowed = current;
 }
 
-void node_enter(const struct op *op, int64_t node)
+void node_take_over(const struct op *op, int64_t node, pid_t process)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/proc/%d/ns/net", process);
+	renumber(op, MUST(op, open, path, O_RDONLY), FIRST_NODE_FD + node);
+}
+
+static void enter_namespace(const struct op *op, int64_t node)
 {
 	if (node != current)
 		MUST(op, setns, FIRST_NODE_FD + node, CLONE_NEWNET);
 	current = node;
+}
+
+void node_enter(const struct op *op, int64_t node)
+{
+	enter_namespace(op, node == borrowed ? ROOT_NODE : node);
+}
+
+/* For a request that changes a device, which the agent never does to those of another's machine. */
+static int changing_socket(const struct op *op, int domain, int type, int protocol)
+{
+	int fd = node_socket(op, op_number(op, "node"), domain, type, protocol);
+
+	errno = EROFS;
+	if (hosted && current == ROOT_NODE)
+		fail(op, "socket");
+	return fd;
 }
 
 int node_socket(const struct op *op, int64_t node, int domain, int type, int protocol)
@@ -95,7 +123,19 @@ void node_netlink(const struct op *op)
 	if (op_number(op, "default_qdisc"))
 		message = with_default_qdisc(op, message);
 
-	int fd = node_socket(op, op_number(op, "node"), AF_NETLINK, SOCK_RAW, NETLINK_ROUTE);
+	/* Each kind but a route names its device in the same place. A job in real time is writable. */
+	if (real_time) {
+		char *place = (char *)message.data + NLMSG_HDRLEN + offsetof(struct ifinfomsg, ifi_index);
+		struct nlmsghdr header;
+		int ifindex;
+
+		memcpy(&header, message.data, sizeof(header));
+		memcpy(&ifindex, place, sizeof(ifindex));
+		if (header.nlmsg_type != RTM_NEWROUTE)
+			memcpy(place, &(int){ device_real(ifindex) }, sizeof(ifindex));
+	}
+
+	int fd = changing_socket(op, AF_NETLINK, SOCK_RAW, NETLINK_ROUTE);
 	struct {
 		struct nlmsghdr header;
 		struct nlmsgerr outcome;
@@ -113,7 +153,7 @@ void node_offload(const struct op *op)
 {
 	struct ethtool_value setting = { op_number(op, "command"), op_number(op, "on") };
 	struct ifreq request = { .ifr_data = (void *)&setting };
-	int fd = node_socket(op, op_number(op, "node"), AF_INET, SOCK_DGRAM, 0);
+	int fd = changing_socket(op, AF_INET, SOCK_DGRAM, 0);
 
 	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", op_text(op, "device"));
 	MUST(op, ioctl, fd, SIOCETHTOOL, &request);
@@ -156,19 +196,47 @@ static bool excluded(const struct op *op, const char *path)
 	return false;
 }
 
+/*
+ * Under net/, a namespace sees the whole machine's settings read-only or not at all. Older kernels
+ * made the exceptions that are listed here.
+ */
+static bool belongs_to_namespace(const char *path)
+{
+	static const char *const shared[] = { "/..", "/netfilter/", "/nf_conntrack", "allowed_congestion" };
+
+	for (size_t i = 0; i < COUNT(shared); i++)
+		if (strstr(path, shared[i]))
+			return false;
+	return !fnmatch("/proc/sys/net/*", path, 0);
+}
+
+/* On a borrowed machine, only settings that can be put back with no trace. */
+static bool may_write(const char *path, bool borrowing)
+{
+	if (!hosted || !belongs_to_namespace(path))
+		return !hosted;
+	if (current != ROOT_NODE)
+		return true;
+	return borrowing && (strstr(path, "/net/ipv4/tcp_") || strstr(path, "/net/core/")) && hosted_remember(path);
+}
+
 /* Returns the first error among the files that the path matches, or ENOENT if it matches none. */
-static int write_sysctl(const struct op *op, int64_t node)
+static int write_matches(const struct op *op, int64_t node, bool borrowing)
 {
 	struct bytes value = op_bytes(op, "value");
 	glob_t matches;
 	int error = 0;
 
-	node_enter(op, node);
+	enter_namespace(op, node);
 	if (glob(op_text(op, "path"), 0, NULL, &matches))
 		return ENOENT;
 	for (size_t i = 0; i < matches.gl_pathc; i++) {
 		if (excluded(op, matches.gl_pathv[i]))
 			continue;
+		if (!may_write(matches.gl_pathv[i], borrowing)) {
+			error = error ? error : EROFS;
+			continue;
+		}
 
 		int fd = open(matches.gl_pathv[i], O_WRONLY);
 		ssize_t written = fd < 0 ? -1 : write(fd, value.data, value.size);
@@ -180,6 +248,14 @@ static int write_sysctl(const struct op *op, int64_t node)
 	}
 	globfree(&matches);
 	return error;
+}
+
+/* A borrowed node has a spare namespace too, where a setting first shows that it is a namespace's own. */
+static int write_sysctl(const struct op *op, int64_t node)
+{
+	int error = write_matches(op, node, false);
+
+	return error || node != borrowed ? error : write_matches(op, ROOT_NODE, true);
 }
 
 /*

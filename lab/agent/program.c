@@ -4,7 +4,6 @@
 #include <signal.h>
 #include <spawn.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -23,22 +22,9 @@ static struct program {
 	} outcome;
 } *programs;
 
-/* A field that holds NUL-terminated strings, as an array that ends with NULL. */
-static char **split(const struct op *op, const char *field)
-{
-	struct bytes list = op_bytes(op, field);
-	char **strings = calloc(list.size + 1, sizeof(*strings)), **next = strings;
-
-	if (!strings)
-		fail(op, "calloc");
-	for (const char *at = list.data; at < list.data + list.size; at += strlen(at) + 1)
-		*next++ = (char *)at;
-	return strings;
-}
-
 static pid_t spawn(const struct program *program)
 {
-	char **argv = split(&program->op, "argv");
+	char **argv = op_strings(&program->op, "argv");
 	posix_spawn_file_actions_t files;
 	posix_spawnattr_t attributes;
 	sigset_t none, all;
@@ -54,7 +40,7 @@ static pid_t spawn(const struct program *program)
 	posix_spawnattr_setsigmask(&attributes, &none);
 	posix_spawnattr_setsigdefault(&attributes, &all);
 	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-	errno = posix_spawn(&pid, argv[0], &files, &attributes, argv, split(&program->op, "environment"));
+	errno = posix_spawn(&pid, argv[0], &files, &attributes, argv, op_strings(&program->op, "environment"));
 	if (errno)
 		fail(&program->op, "posix_spawn");
 	return pid;

@@ -28,6 +28,8 @@ static struct {
 	} frame;
 	char records[CAPACITY];
 } *shared;
+static _Atomic int writers;
+static _Atomic bool closed;
 
 void records_open(void)
 {
@@ -43,17 +45,28 @@ void record(enum record_type type, int id, const void *head, size_t head_size, c
 {
 	struct header header = { head_size + body_size, type, id, now() };
 	uint64_t size = sizeof(header) + head_size + body_size;
-	uint64_t offset = atomic_fetch_add(&shared->used, size);
 
-	if (offset + size > CAPACITY)
-		return; /* records_flush() reports it */
+	writers++;
 
-	char *at = mempcpy(shared->records + offset, &header, sizeof(header));
+	uint64_t offset = closed ? CAPACITY : atomic_fetch_add(&shared->used, size);
 
-	if (head_size)
-		at = mempcpy(at, head, head_size);
-	if (body_size)
-		memcpy(at, body, body_size);
+	if (offset + size <= CAPACITY) { /* if not, records_flush() reports it */
+		char *at = mempcpy(shared->records + offset, &header, sizeof(header));
+
+		if (head_size)
+			at = mempcpy(at, head, head_size);
+		if (body_size)
+			memcpy(at, body, body_size);
+	}
+	writers--;
+}
+
+/* Before a trial's process ends, so that no thread on another CPU leaves half a record. */
+void records_close(void)
+{
+	closed = true;
+	while (writers)
+		sleep_for(10 * MICROSECOND);
 }
 
 void record_failure(const char *kind, const struct op *op, const char *call, int error)
@@ -74,9 +87,12 @@ void fail(const struct op *op, const char *call)
 	if (getpid() == 1) {
 		fprintf(stderr, "tcplab-agent: %s: %s\n", call, strerror(error));
 		records_flush();
+		if (hosted)
+			hosted_leave();
 		for (;;)
 			pause();
 	}
+	records_close();
 	_exit(0);
 }
 
@@ -103,6 +119,19 @@ static bool send_frame(void)
 	shared->frame.size = shared->used;
 	shared->frame.crc = crc32(shared->records, shared->used);
 	return channel_send(&shared->frame, sizeof(shared->frame) + shared->used);
+}
+
+/* A frame of its own tells the host that this agent waits for the others. */
+void records_barrier(void)
+{
+	struct __attribute__((packed)) {
+		uint32_t magic, size, crc;
+		struct header header;
+	} frame = { FRAME_MAGIC, sizeof(frame.header), 0, { 0, RECORD_BARRIER, 0, now() } };
+
+	frame.crc = crc32((const char *)&frame.header, sizeof(frame.header));
+	channel_send(&frame, sizeof(frame));
+	channel_await_go();
 }
 
 void records_flush(void)

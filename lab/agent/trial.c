@@ -18,7 +18,7 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t started = PTHREAD_COND_INITIALIZER, progressed;
-static int working, threads, samples;
+static int working, holding, threads, samples;
 static int64_t epoch, deadline, interval, next_sample, last_ended;
 static int64_t cpu_window_start, idle_at_start;
 
@@ -58,9 +58,31 @@ void trial_work_ended(void)
 {
 	pthread_mutex_lock(&lock);
 	last_ended = now();
-	if (!--working)
-		pthread_cond_signal(&progressed);
+	if (--working == holding)
+		pthread_cond_broadcast(&progressed);
 	pthread_mutex_unlock(&lock);
+}
+
+/* Among several agents, each keeps its servers and routers going until the work of all is done. */
+static void *hold_for_others(void *unused)
+{
+	pthread_mutex_lock(&lock);
+	while (working > holding)
+		pthread_cond_wait(&progressed, &lock);
+	pthread_mutex_unlock(&lock);
+	records_barrier();
+	pthread_mutex_lock(&lock);
+	working = holding = 0;
+	last_ended = last_ended ? last_ended : now();
+	pthread_cond_broadcast(&progressed);
+	pthread_mutex_unlock(&lock);
+	return unused;
+}
+
+static void barrier(const struct op *op)
+{
+	(void)op;
+	records_barrier();
 }
 
 /* Returns false as soon as no workload is running. */
@@ -101,8 +123,16 @@ static void start(const struct op *op)
 	if (resolution.tv_sec || resolution.tv_nsec > MICROSECOND)
 		fail(op, "clock_getres");
 
+	if (op_number(op, "together")) {
+		records_barrier();
+		working += holding = 1;
+		trial_thread(op, hold_for_others, NULL);
+	}
 	sleep_for(op_number(op, "phase"));
-	idle_at_start = evidence_idle_time();
+	if (real_time)
+		cpus_mark();
+	else
+		idle_at_start = evidence_idle_time();
 	cpu_window_start = now();
 	interval = op_number(op, "sample_every");
 
@@ -132,7 +162,7 @@ static void finish(const struct op *op)
 		(timed_out ? end : last_ended) - epoch,
 		timed_out,
 		end - cpu_window_start,
-		evidence_idle_time() - idle_at_start,
+		real_time ? cpus_idle_time(end - cpu_window_start) : evidence_idle_time() - idle_at_start,
 	};
 
 	flows_record();
@@ -154,6 +184,10 @@ void trial_run(struct bytes job)
 		{ "peer", peer_start },	       { "start", start },
 		{ "wait-until", wait_until },  { "finish", finish },
 		{ "qdiscs", evidence_qdiscs }, { "read", evidence_files },
+		{ "build", builder_start },    { "attend", builder_attend },
+		{ "adopt", device_adopt },     { "delay", delay_set },
+		{ "barrier", barrier },	       { "probe-listen", probe_listen },
+		{ "probe-collect", probe_collect },
 	};
 	pthread_condattr_t monotonic;
 	struct op op;

@@ -5,7 +5,7 @@ import pkgutil
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from lab.errors import InputError
 from lab.evidence.block import Block, Survey
@@ -21,6 +21,7 @@ class Setup:
     name: str = "virtual"
     watchdog_s: float
     use_cache: bool = False
+    inventory: str | None = None  # Ansible's, for a backend that logs in to machines
 
 
 class Cancelled(Exception):
@@ -45,6 +46,25 @@ class Backend(Protocol):
         on_trial: Callable[[Trial], None],
     ) -> Block:
         """Run one block from a fresh machine. `contents` holds the plan's files, by SHA-256."""
+
+
+@runtime_checkable
+class Borrower(Protocol):
+    """A backend that boots nothing: its targets are kernels that already run."""
+
+    def resolve(self, spec: str | None) -> Target:
+        """With the machine's own settings as its sysctls. None asks for the default, and any other kind raises."""
+
+
+class Terminal(NamedTuple):
+    fd: int  # the far end of a pseudo-terminal
+    script: str | None  # commands to run in place of a prompt
+
+
+@runtime_checkable
+class Interactive(Protocol):
+    def shell(self, plan: Plan, contents: Mapping[str, bytes], target: Target, terminal: Terminal) -> None:
+        """Bring the plan's topology up, and return when the user has left the prompt."""
 
 
 def create(setup: Setup, stop: threading.Event) -> Backend:

@@ -9,7 +9,7 @@ import typer
 from lab.cli import options
 from lab.runner.request import DEFAULT_RESULTS, DEFAULT_SEED, DEFAULT_WATCHDOG_S, Request
 
-_TARGETS = "a kernel image, a build tree, .deb files, apt:PACKAGE, host or fault:NAME"
+_TARGETS = "a kernel image, a build tree, .deb files, apt:PACKAGE, host, fault:NAME or ssh:HOST"
 
 
 def _judge(
@@ -41,6 +41,8 @@ def gate(
     ] = None,
     policy: options.Policy = None,
     backend: options.Backend = "virtual",
+    inventory: options.Inventory = None,
+    host_kernel: options.HostKernels = None,
     no_cache: options.NoCache = False,
     jobs: options.Jobs = None,
     worker: options.Workers = None,
@@ -65,6 +67,8 @@ def gate(
         candidate_seed=candidate_seed,
         policy=policy,
         backend=backend,
+        inventory=inventory,
+        host_kernels=tuple(host_kernel or ()),
         use_cache=not no_cache,
         jobs=jobs,
         workers=tuple(worker or ()),
@@ -84,6 +88,8 @@ def run(
     seed: options.Seed = DEFAULT_SEED,
     policy: options.Policy = None,
     backend: options.Backend = "virtual",
+    inventory: options.Inventory = None,
+    host_kernel: options.HostKernels = None,
     no_cache: options.NoCache = False,
     jobs: options.Jobs = None,
     worker: options.Workers = None,
@@ -102,6 +108,8 @@ def run(
         seed=seed,
         policy=policy,
         backend=backend,
+        inventory=inventory,
+        host_kernels=tuple(host_kernel or ()),
         use_cache=not no_cache,
         jobs=jobs,
         workers=tuple(worker or ()),
@@ -125,6 +133,7 @@ def reproduce(
     ] = False,
     seed: options.Seed = DEFAULT_SEED,
     backend: options.Backend = "virtual",
+    inventory: options.Inventory = None,
     no_cache: options.NoCache = False,
     jobs: options.Jobs = None,
     watchdog: options.Watchdog = DEFAULT_WATCHDOG_S,
@@ -149,6 +158,7 @@ def reproduce(
         brief=brief,
         seed=seed,
         backend=backend,
+        inventory=inventory,
         use_cache=not no_cache,
         jobs=jobs,
         watchdog_s=watchdog,

@@ -30,7 +30,17 @@ Workers = Annotated[
     list[str] | None,
     typer.Option(metavar="HOST", help="Run the trials on this machine, by ssh, and not here. Repeatable."),
 ]
-Backend = Annotated[str, typer.Option(metavar="NAME", help="Where the trials run.")]
+Backend = Annotated[
+    str,
+    typer.Option(metavar="NAME", help="Where the trials run: virtual, or in real time vm, mininet or ssh."),
+]
+Inventory = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="An Ansible inventory, in which ssh:HOST is looked up.")
+]
+HostKernels = Annotated[
+    list[str] | None,
+    typer.Option(metavar="HOST=T", help="With --backend vm: a VM of its own for this host. Repeatable."),
+]
 NoCache = Annotated[bool, typer.Option("--no-cache", help="Measure every trial, even one that is cached.")]
 Results = Annotated[Path, typer.Option(metavar="DIR", help="Where runs are stored, a folder each.")]
 Watchdog = Annotated[

@@ -31,6 +31,7 @@ class Block(Struct, kw_only=True):
     trials: tuple[Trial, ...] = ()
     failure: Failure | None = None
     cached: bool = False  # an earlier run measured it
+    kernels: dict[str, str] = {}  # in real time, each host and the release that it really ran
 
 
 class Survey(Struct, kw_only=True):

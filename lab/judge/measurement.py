@@ -42,6 +42,11 @@ class Measurement:
     def unfinished(self) -> list[str]:
         return [reason for trial in self.trials if (reason := trial.unfinished())]
 
+    def always_fails(self, link: tuple[str, str]) -> bool:
+        """Whether its check failed in every block, of two or more."""
+        failed = (any(check.fault and check.link == link for check in block.links) for block in self.blocks)
+        return len(self.blocks) > 1 and all(failed)
+
     def values(self, metric: Metric) -> list[float | None]:
         return [metric.measure(trial) for trial in self.trials]
 

@@ -2,7 +2,7 @@
 
 from lab import signatures, stats
 from lab.evidence.block import Failure
-from lab.judge import metrics
+from lab.judge import metrics, noise
 from lab.judge.contrasts import contrasts
 from lab.judge.measurement import Measurement
 from lab.judge.policy import Policy
@@ -49,10 +49,15 @@ class Judgement:
         *,
         alpha: float,
         policy: Policy,
+        control: Measurement | None = None,
+        real_time: bool = False,
     ) -> None:
+        self._control, self._real_time = control, real_time
         self._plan, self._baseline, self._candidate = plan, baseline, candidate
         self._alpha, self._policy = alpha, policy
         self._sides = {"baseline": baseline, "candidate": candidate} if baseline else {"target": candidate}
+        if control and baseline and not baseline.failure:
+            self._sides["baseline's control"] = control
         self.verdict = ScenarioVerdict(id=scenario, verdict="pass", trials=len(candidate.trials))
         self._hopeless = False
         if any(side.failure for side in self._sides.values()):
@@ -65,6 +70,7 @@ class Judgement:
             self._judge_links()
             self._judge_kernel_log()
             self._judge_cpu()
+            self._note_kernels()
             self.verdict.unexcluded_rate = self._unexcluded_rate()
             if baseline and self.verdict.verdict == "regression":
                 self.verdict.moved = contrasts(baseline.trials, candidate.trials)
@@ -89,7 +95,7 @@ class Judgement:
         self.verdict.findings.append(finding)
 
     def _judge_failures(self) -> None:
-        old = self._baseline.failure if self._baseline else None
+        old = next((side.failure for side in (self._baseline, self._control) if side and side.failure), None)
         for role, side in self._sides.items():
             if failure := side.failure:
                 self.verdict.console = self.verdict.console or list(failure.console)
@@ -121,6 +127,13 @@ class Judgement:
             tolerance, accepted = self._policy.tolerance_for(self.verdict.id, metric)
             if self._baseline:
                 result = metrics.compare(metric, tolerance, self._baseline, self._candidate, self._alpha)
+                if self._control:
+                    sides = {
+                        "baseline": self._baseline,
+                        "control": self._control,
+                        "candidate": self._candidate,
+                    }
+                    result = noise.weigh(result, metric, **sides, alpha=self._alpha)
             else:
                 result = metrics.describe(metric, tolerance, self._candidate)
             self.verdict.metrics.append(result)
@@ -200,7 +213,7 @@ class Judgement:
 
     def _judge_preconditions(self) -> None:
         """A regression may itself keep a precondition from being met, so it stands if one side met them."""
-        unmet = {role: side.unmet(self._plan) for role, side in self._sides.items()}
+        unmet = {role: side.unmet(self._plan) for role, side in self._compared()}
         reasons = [f"on the {role}, {reason}" for role, each in unmet.items() for reason in each]
         tested_nothing = all(unmet.values())
         if self.verdict.verdict == "regression" and not (tested_nothing and self._baseline):
@@ -214,6 +227,10 @@ class Judgement:
 
     def _judge_links(self) -> None:
         shared = self._baseline.link_faults if self._baseline else self._candidate.link_faults
+        if self._control:
+            shared = self._control.link_faults | shared
+        if self._real_time and self._machine_failed_links(list(shared.values())):
+            return
         for fault in shared.values():
             self._rule("inconclusive", f"the lab cannot deliver this topology: {fault}", final=True)
         for link, fault in self._candidate.link_faults.items():
@@ -227,6 +244,30 @@ class Judgement:
                     )
                 )
 
+    def _machine_failed_links(self, shared: list[str]) -> bool:
+        """In real time a busy moment can fail a link, and then what was measured is no verdict on a kernel."""
+        faults = self._candidate.link_faults
+        if not shared and (not faults or any(map(self._candidate.always_fails, faults))):
+            return False
+        self.verdict.notes += self.verdict.reasons
+        self.verdict.verdict, self.verdict.reasons = "inconclusive", []
+        for metric in self.verdict.metrics:
+            metric.verdict = "inconclusive"
+        for fault in shared or faults.values():
+            reason = f"this machine cannot deliver the topology: {fault}. Slow the links, or use a quieter machine."
+            self._rule("inconclusive", reason, final=bool(shared) or len(self._candidate.blocks) > 1)
+        return True
+
+    def _compared(self) -> list[tuple[str, Measurement]]:
+        return [(role, side) for role, side in self._sides.items() if side is not self._control]
+
+    def _note_kernels(self) -> None:
+        for role, side in self._compared():
+            kernels = side.blocks[0].kernels if side.blocks else {}
+            if len(set(kernels.values())) > 1:
+                hosts = ", ".join(f"{host} ran {release}" for host, release in kernels.items())
+                self.verdict.notes.append(f"on the {role}, {hosts}")
+
     def _judge_kernel_log(self) -> None:
         """With no baseline, a warning at boot could as well be the emulator's doing."""
         log, known = self._candidate.kernel_log, []
@@ -235,11 +276,12 @@ class Judgement:
                 [*self._candidate.boot_log, *log],
                 [*self._baseline.boot_log, *self._baseline.kernel_log],
             )
+            known += self._control.kernel_log if self._control else []
         if finding := kernel_warning.search(log, known):
             self._fails(finding)
 
     def _judge_cpu(self) -> None:
-        for role, side in self._sides.items():
+        for role, side in self._compared():
             if side.cpu_bound:
                 remark = (
                     f"the {role}'s CPU was full, so its figures measure the kernel's cost and not the link"

@@ -26,6 +26,15 @@ class Effect(Struct, kw_only=True):
     summary: str
 
 
+class Noise(Struct, kw_only=True):
+    """In real time, the baseline against a second run of itself."""
+
+    control: list[float | None]
+    change: float | None
+    interval: tuple[float | None, float | None]
+    quiet: bool  # each of the two passes against the other
+
+
 class MetricVerdict(Struct, kw_only=True):
     """A number that is unbounded, or that needs a baseline where there is none, is None."""
 
@@ -43,6 +52,7 @@ class MetricVerdict(Struct, kw_only=True):
     unexcluded_rate: float | None = None
     effects: list[Effect] = []
     cpu_bound: bool = False
+    noise: Noise | None = None
 
 
 class ScenarioVerdict(Struct, kw_only=True):

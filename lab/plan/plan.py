@@ -16,6 +16,8 @@ from lab.plan.workloads import AnyWorkload, Program
 from lab.units import Duration
 
 MOST_TRIALS = 10_000
+MOST_VMS = 16
+UNDER_TEST = "target"  # as a host's kernel: whichever is being judged
 
 
 class Plan(Part, frozen=True, kw_only=True):
@@ -26,6 +28,7 @@ class Plan(Part, frozen=True, kw_only=True):
     sample_every: Duration = "10ms"
     programs: dict[str, str] = {}  # noqa: RUF012 - a command's name, then its path in the guest
     files: dict[str, str] = {}  # noqa: RUF012 - a path in the guest, then the SHA-256 of what is packed there
+    kernels: dict[str, str] = {}  # noqa: RUF012 - a host with a VM of its own, then that VM's target
 
     given: tuple[AnyPrecondition, ...] = ()
     keeps: tuple[AnyMetric, ...] = ()
@@ -61,6 +64,13 @@ class Plan(Part, frozen=True, kw_only=True):
         for what, given in (("workload", names), ("metric", [metric.name for metric in self.keeps])):
             for name, count in Counter(given).items():
                 self.require(count == 1, f"more than one {what} is named {name!r}")
+        self.require(len(self.kernels) <= MOST_VMS, f"at most {MOST_VMS} hosts can have VMs of their own")
+        for host in self.kernels:
+            self.require(host in self.network.hosts, f"kernels: {self._no_host(host)}")
+        self.require(
+            self.kernels.keys() != {*self.network.hosts} or UNDER_TEST in self.kernels.values(),
+            f'kernels: no host is left to run the kernel under test. Leave one out, or give it "{UNDER_TEST}".',
+        )
         for metric in self.keeps:
             metric.require(metric.of in (None, *names), f"no workload is named {metric.of!r}, only {names}")
         for precondition in self.given:
@@ -76,6 +86,9 @@ class Plan(Part, frozen=True, kw_only=True):
         """The trial budget grows or shrinks in proportion."""
         most_trials = min(trials * self.most_trials // self.trials, MOST_TRIALS)
         return msgspec.structs.replace(self, trials=trials, most_trials=most_trials)
+
+    def with_kernels(self, kernels: dict[str, str]) -> "Plan":
+        return Plan(**msgspec.structs.asdict(self) | {"kernels": self.kernels | kernels})
 
     def as_stored(self) -> "Plan":
         """Through JSON and back, which checks every type. What runs is then exactly what a replay reads."""

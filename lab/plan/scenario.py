@@ -5,6 +5,7 @@ from msgspec import Struct
 from lab.plan.plan import Plan
 
 ANY_KERNEL = "stock"  # the target of a reproduction's arm that needs no particular kernel
+CONTROL = "control"  # in real time, a gate's third arm: the baseline again
 
 
 class Arm(Struct, frozen=True, kw_only=True):

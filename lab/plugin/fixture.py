@@ -1,6 +1,6 @@
 """The `lab` fixture. A scenario only declares plans with it; they run once all scenarios have been heard."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -58,12 +58,16 @@ class Lab:
         most_trials: int | None = None,
         ipv6: bool = False,
         cpu_bound: bool = False,
+        kernels: Mapping[str, str] | None = None,
     ) -> None:
         """Run the workloads and events on the topology. The judge's verdict becomes the test's outcome.
 
         `given` is what must have happened for the scenario to count, `keeps` the metrics that the
-        candidate must hold, and `never` the signatures that it must not bring.
+        candidate must hold, and `never` the signatures that it must not bring. `kernels` gives hosts
+        VMs of their own, each with a target such as "apt:PACKAGE", or "target" for the one under test.
         """
+        if not isinstance(kernels, Mapping | None):
+            raise InputError(f'kernels takes a dict such as {{"client": "apt:PACKAGE"}}, not {kernels!r}')
         plan = self._plan(
             topology,
             steps,
@@ -76,6 +80,7 @@ class Lab:
             trials=trials,
             most_trials=_ROUNDS_OF_TRIALS * trials if most_trials is None else most_trials,
             cpu_bound=cpu_bound,
+            kernels=dict(kernels or {}),
         )
         if not plan.keeps and not plan.never:
             raise InputError("the scenario checks nothing: give it keeps=... or never=...")

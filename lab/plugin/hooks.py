@@ -35,7 +35,9 @@ def _add_options(parser: pytest.Parser) -> None:
     add("--seed", type=int, default=DEFAULT_SEED, help="the same seed gives the same trials")
     add("--candidate-seed", type=int, help="another seed for the candidate's trials")
     add("--policy", metavar="FILE", type=Path, help="tolerances, accepted regressions and waivers")
-    add("--backend", default="virtual", help="where the trials run")
+    add("--backend", default="virtual", help="where the trials run: virtual, vm, mininet or ssh")
+    add("--inventory", metavar="FILE", type=Path, help="an Ansible inventory, in which ssh:HOST is looked up")
+    add("--host-kernel", metavar="HOST=T", action="append", default=[], help="a VM of its own for this host")
     add("--no-cache", action="store_true", help="measure every trial, even one that is cached")
     add("--jobs", type=int, help="guests side by side; by default one for each core")
     add("--watchdog", type=float, default=DEFAULT_WATCHDOG_S, help="seconds of silence that make a hang")
@@ -69,6 +71,8 @@ def _request(config: pytest.Config) -> Request | None:
         candidate_seed=option.candidate_seed,
         policy=option.policy,
         backend=option.backend,
+        inventory=option.inventory,
+        host_kernels=tuple(option.host_kernel),
         use_cache=not option.no_cache,
         jobs=option.jobs,
         workers=xdist.take_workers(config),

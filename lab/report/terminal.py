@@ -78,7 +78,11 @@ def _metric(metric: MetricVerdict) -> Text:
             f"{metric.name}: {old} -> {new}, "
             f"{_percent(metric.change)} [{low}, {high}], tolerance {metric.tolerance * 100:g}%"
         )
-    return text(line + (" (CPU-bound)" if metric.cpu_bound else ""))
+    line += " (CPU-bound)" if metric.cpu_bound else ""
+    if noise := metric.noise:
+        low, high = map(_percent, noise.interval)
+        line += f"\n    noise, the baseline against itself: {_percent(noise.change)} [{low}, {high}]"
+    return text(line)
 
 
 def _resolution(verdict: ScenarioVerdict) -> Iterator[Text]:

@@ -1,26 +1,28 @@
 """`gate` and `run`: trials in rounds, with more of them only for a scenario that is still undecided."""
 
+import importlib
 import shlex
 from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from datetime import UTC, datetime
 from pathlib import Path
 
-from lab import stats
+from msgspec.structs import replace
+
 from lab.errors import InputError
 from lab.evidence.block import Block
 from lab.judge import differences
-from lab.judge import scenario as judge
 from lab.judge.measurement import Measurement
 from lab.judge.policy import Policy
 from lab.judge.verdicts import RunVerdict, ScenarioVerdict, suite_verdict
-from lab.plan.scenario import Scenario
+from lab.plan.scenario import CONTROL, Arm, Scenario
 from lab.results.folder import RunFolder
 from lab.results.manifest import Manifest
 from lab.runner.bench import Progress, blocks_of
 from lab.runner.request import Request
 from lab.runner.run import Run, start
 
+_Round = list[tuple[Arm, Future[Block]]]
 _Rounds = Generator[list[Future[Block]], None, ScenarioVerdict]
 
 
@@ -35,33 +37,46 @@ def _read_policy(path: Path | None) -> Policy:
         raise InputError(f"the policy {path} is not UTF-8, which TOML requires. Save it as UTF-8.") from None
 
 
-def _rounds(run: Run, scenario: Scenario, checks: int, policy: Policy) -> _Rounds:
+def _submit(run: Run, scenario: Scenario, done: int, trials: int) -> _Round:
+    """The blocks that take each arm from `done` trials to `trials`."""
+    manifest, arms = run.folder.manifest, run.arms(scenario)
+    if any(map(run.boot_failure, arms)):
+        return []
+    seeds = {"candidate": manifest.seed if manifest.candidate_seed is None else manifest.candidate_seed}
+    blocks = [blocks_of(seeds.get(arm.name, manifest.seed), done, trials) for arm in arms]
+    return [
+        started
+        for turn in zip(*blocks, strict=True)
+        for started in zip(arms, run.submit(scenario, list(zip(arms, turn, strict=True))), strict=True)
+    ]
+
+
+def _rounds(run: Run, scenario: Scenario, first: _Round, checks: int, policy: Policy) -> _Rounds:
     """Yields the blocks of each round, and goes on once they are done."""
-    manifest, plan = run.folder.manifest, scenario.arms[0].plan
-    candidate_seed = manifest.seed if manifest.candidate_seed is None else manifest.candidate_seed
-    seeds = {"baseline": manifest.seed, "candidate": candidate_seed}
-    sides = {
-        arm.name: Measurement(boot_log=manifest.targets[arm.target].survey.boot_log) for arm in scenario.arms
-    }
-    for arm in scenario.arms:
+    from lab import stats
+    from lab.judge import scenario as judge
+
+    manifest, plan, arms = run.folder.manifest, scenario.arms[0].plan, run.arms(scenario)
+    sides = {arm.name: Measurement(boot_log=manifest.targets[arm.target].survey.boot_log) for arm in arms}
+    for arm in arms:
         if failure := run.boot_failure(arm):
             sides[arm.name].blocks.append(Block(seeds=(), failure=failure))
-    booted = not any(side.failure for side in sides.values())
 
     looks = stats.looks(plan.trials, plan.most_trials)
-    for look, (done, trials) in enumerate(zip((0, *looks), looks, strict=False)):
-        # The arms take turns block by block, so that in real time a drifting machine favours neither.
-        turns = zip(
-            *([(arm, block) for block in blocks_of(seeds[arm.name], done, trials)] for arm in scenario.arms),
-            strict=True,
-        )
-        started = [(arm, run.submit(scenario, arm, block)) for turn in turns for arm, block in turn if booted]
+    for look, trials in enumerate(looks):
+        started = _submit(run, scenario, looks[look - 1], trials) if look else first
         yield [future for _, future in started]
         for arm, future in started:
             sides[arm.name].blocks.append(future.result())
-        alpha = stats.look_alpha(judge.SUITE_ALPHA, checks, look, len(looks))
         judgement = judge.Judgement(
-            scenario.id, plan, sides.get("baseline"), sides["candidate"], alpha=alpha, policy=policy
+            scenario.id,
+            plan,
+            sides.get("baseline"),
+            sides["candidate"],
+            alpha=stats.look_alpha(judge.SUITE_ALPHA, checks, look, len(looks)),
+            policy=policy,
+            control=sides.get(CONTROL),
+            real_time=manifest.clock == "real",
         )
         if not judgement.wants_more:
             break
@@ -70,8 +85,18 @@ def _rounds(run: Run, scenario: Scenario, checks: int, policy: Policy) -> _Round
 
 
 def _settle(run: Run, scenarios: Sequence[Scenario], policy: Policy) -> list[ScenarioVerdict]:
-    checks = sum(judge.checks_in(scenario.arms[0].plan) for scenario in scenarios)
-    waiting: dict[_Rounds, list[Future[Block]]] = {_rounds(run, s, checks, policy): [] for s in scenarios}
+    """The judge brings scipy, which takes a second to load. So in virtual time the guests start first."""
+    if run.folder.manifest.clock == "real":  # where that second would be the first trials' noise
+        importlib.import_module("lab.judge.scenario")
+    firsts = [_submit(run, scenario, 0, scenario.arms[0].plan.trials) for scenario in scenarios]
+
+    from lab.judge.scenario import checks_in
+
+    checks = sum(checks_in(scenario.arms[0].plan) for scenario in scenarios)
+    waiting: dict[_Rounds, list[Future[Block]]] = {
+        _rounds(run, scenario, first, checks, policy): []
+        for scenario, first in zip(scenarios, firsts, strict=True)
+    }
     verdicts = []
     while waiting:
         for rounds in [rounds for rounds, futures in waiting.items() if all(f.done() for f in futures)]:
@@ -103,10 +128,27 @@ def _rerun(request: Request, manifest: Manifest, scenario: Scenario) -> str:
         "--policy": request.policy and request.policy.absolute(),
         "--suite": request.suite,
         "--backend": request.backend,
+        "--inventory": request.inventory and request.inventory.absolute(),
     }
     defaults = (None, "quick", "virtual")
     words += [word for flag, value in chosen.items() if value not in defaults for word in (flag, str(value))]
+    words += [word for each in request.host_kernels for word in ("--host-kernel", each)]
     return shlex.join([*words, *scenario.selector])
+
+
+def _with_host_kernels(scenarios: list[Scenario], request: Request) -> list[Scenario]:
+    """Each scenario that has a host of such a name gets that kernel for it."""
+    kernels = {host: spec for host, _, spec in (each.partition("=") for each in request.host_kernels)}
+    hosts = {host for scenario in scenarios for host in scenario.arms[0].plan.network.hosts}
+    if unknown := sorted(kernels.keys() - hosts):
+        known = ", ".join(sorted(hosts))
+        raise InputError(f"--host-kernel: no scenario has a host {unknown[0]!r}. Their hosts: {known}")
+
+    def changed(arm: Arm) -> Arm:
+        own = {host: spec for host, spec in kernels.items() if host in arm.plan.network.hosts}
+        return replace(arm, plan=arm.plan.with_kernels(own))
+
+    return [replace(scenario, arms=tuple(map(changed, scenario.arms))) for scenario in scenarios]
 
 
 def _differences(folder: RunFolder) -> tuple[list[str], list[str]]:
@@ -129,7 +171,7 @@ def gate(
     """A scenario that never came to a plan, because it was skipped or raised, is given as its verdict."""
     today, written = datetime.now(UTC).date(), _read_policy(request.policy)
     policy = written.in_force(today)
-    planned = [scenario for scenario in scenarios if isinstance(scenario, Scenario)]
+    planned = _with_host_kernels([each for each in scenarios if isinstance(each, Scenario)], request)
     metrics = {scenario.id: scenario.arms[0].plan.keeps for scenario in planned}
     for scenario_id, keeps in metrics.items():  # a policy that cannot be applied should cost no trial
         for metric in keeps:
@@ -142,9 +184,10 @@ def gate(
 
     with start(request, wanted, planned, contents, policy, progress) as run:
         settled = {verdict.id: verdict for verdict in _settle(run, planned, policy)}
-    verdicts = [
-        judge.excused(s, policy) if isinstance(s, ScenarioVerdict) else settled[s.id] for s in scenarios
-    ]
+
+    from lab.judge.scenario import excused
+
+    verdicts = [excused(s, policy) if isinstance(s, ScenarioVerdict) else settled[s.id] for s in scenarios]
     manifest = run.folder.manifest
     warnings = [
         f"{key}: {text}" for key, target in manifest.targets.items() for text in target.survey.warnings

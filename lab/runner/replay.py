@@ -12,7 +12,7 @@ from lab.evidence.trial import Trial
 from lab.judge.verdicts import ReplayVerdict
 from lab.results.folder import RunFolder
 from lab.results.manifest import StoredTarget
-from lab.runner.bench import Progress, open_bench
+from lab.runner.bench import Order, Progress, open_bench
 from lab.targets import Target
 
 
@@ -41,6 +41,10 @@ def _differences(stored: Block, fresh: Block) -> Iterator[str]:
 def replay(path: Path, *, jobs: int | None, watchdog_s: float, progress: Progress) -> ReplayVerdict:
     folder = RunFolder.open(path)
     manifest, verdict = folder.manifest, folder.verdict()
+    if manifest.clock != "virtual":
+        raise InputError(
+            f"{path} ran in real time, which never repeats exactly. Run its command again instead."
+        )
     stored = [
         (scenario, arm, block)
         for scenario in folder.scenarios()
@@ -59,7 +63,8 @@ def replay(path: Path, *, jobs: int | None, watchdog_s: float, progress: Progres
     setup = Setup(name=manifest.backend, watchdog_s=watchdog_s)
     with open_bench(setup, jobs=jobs, progress=progress) as bench:
         fresh = [
-            bench.submit(arm.plan, contents, resolved[arm.target], block.seeds) for _, arm, block in stored
+            bench.submit(Order(arm.plan, contents, resolved[arm.target], block.seeds))
+            for _, arm, block in stored
         ]
         differences = [
             f"{scenario.id} ({arm.name}): {difference}"

@@ -4,9 +4,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from lab import targets
 from lab.evidence.block import Block
-from lab.judge import reproduction
 from lab.judge.measurement import Measurement
 from lab.judge.policy import Policy
 from lab.judge.verdicts import ReproductionVerdict
@@ -21,9 +19,9 @@ def reproduce(
 ) -> ReproductionVerdict:
     if request.brief:
         scenario = replace(scenario, arms=scenario.arms[:2])
-    specs = {arm.target: arm.target for arm in scenario.arms}
+    specs: dict[str, str | None] = {arm.target: arm.target for arm in scenario.arms}
     if ANY_KERNEL in specs:
-        specs[ANY_KERNEL] = request.candidate or targets.distribution_kernel()
+        specs[ANY_KERNEL] = request.candidate or None
     elif request.candidate:
         progress.say(f"--target is not used: {scenario.id} runs on {' and '.join(specs)}")
 
@@ -32,7 +30,10 @@ def reproduce(
         started = [
             []
             if run.boot_failure(arm)
-            else [run.submit(scenario, arm, seeds) for seeds in blocks_of(request.seed, 0, arm.plan.trials)]
+            else [
+                run.submit(scenario, [(arm, seeds)])[0]
+                for seeds in blocks_of(request.seed, 0, arm.plan.trials)
+            ]
             for arm in scenario.arms
         ]
         measured = [
@@ -41,7 +42,11 @@ def reproduce(
             )
             for arm, futures in zip(scenario.arms, started, strict=True)
         ]
-    verdict = reproduction.judge(scenario, measured, [specs[arm.target] for arm in scenario.arms])
+
+    from lab.judge import reproduction  # with scipy, which the first trial should not wait for
+
+    stored = run.folder.manifest.targets
+    verdict = reproduction.judge(scenario, measured, [stored[arm.target].spec for arm in scenario.arms])
     verdict.run, verdict.clock = str(run.folder.path), run.folder.manifest.clock
     run.folder.finish(verdict)
     return verdict

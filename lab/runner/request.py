@@ -30,6 +30,8 @@ class Request:
     candidate_seed: int | None = None
     policy: Path | None = None
     backend: str = "virtual"
+    inventory: Path | None = None
+    host_kernels: tuple[str, ...] = ()  # each HOST=TARGET
     use_cache: bool = True
     jobs: int | None = None
     workers: tuple[str, ...] = ()  # as pytest-xdist's --tx takes them
@@ -45,6 +47,11 @@ class Request:
             raise InputError(f"--trials must be 1 to 1000, not {self.trials}")
         if not all(0 <= seed < 2**32 for seed in (self.seed, self.candidate_seed or 0)):
             raise InputError(f"a seed is a number from 0 to {2**32 - 1}")
+        for each in self.host_kernels:
+            if not all(each.partition("=")):
+                raise InputError(f"--host-kernel takes HOST=TARGET, not {each!r}")
+        if self.host_kernels and self.backend != "vm":
+            raise InputError("--host-kernel goes with --backend vm")
 
 
 def guests(jobs: int | None) -> int:

@@ -1,7 +1,8 @@
 """One run in progress: its targets, booted and surveyed, and the folder that its trials go into."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from datetime import UTC, datetime
 from functools import partial
@@ -11,14 +12,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from lab import targets
-from lab.backends import Setup
+from lab.backends import Backend, Borrower, Setup
 from lab.errors import InputError
 from lab.evidence.block import Block, Failure, Survey
 from lab.judge.policy import Policy
-from lab.plan.scenario import Arm, Scenario
+from lab.plan.scenario import CONTROL, Arm, Scenario
 from lab.results.folder import RunFolder, check_writable
 from lab.results.manifest import Manifest, StoredTarget
-from lab.runner.bench import Bench, Progress, open_bench
+from lab.runner.bench import Bench, Order, Progress, open_bench
 from lab.runner.request import Request
 from lab.targets import Target
 from lab.targets.sysctl import read_sysctl_files
@@ -34,13 +35,42 @@ class Run:
     def boot_failure(self, arm: Arm) -> Failure | None:
         return self.folder.manifest.targets[arm.target].survey.failure
 
-    def submit(self, scenario: Scenario, arm: Arm, seeds: tuple[int, ...]) -> Future[Block]:
+    def arms(self, scenario: Scenario) -> tuple[Arm, ...]:
+        """A gate in real time runs its baseline twice, to see how far the same kernel differs from itself."""
+        if self.folder.manifest.command == "gate" and self._bench.real_time:
+            return *scenario.arms, replace(scenario.arms[0], name=CONTROL)
+        return scenario.arms
+
+    def submit(
+        self, scenario: Scenario, rivals: Sequence[tuple[Arm, tuple[int, ...]]]
+    ) -> list[Future[Block]]:
+        """A block of each of these arms, with its seeds."""
+        return self._bench.submit_rivals([self._order(scenario, arm, seeds) for arm, seeds in rivals])
+
+    def _order(self, scenario: Scenario, arm: Arm, seeds: tuple[int, ...]) -> Order:
         store = partial(self.folder.write_block, scenario.id, arm.name)
         store(Block(seeds=seeds))
         on_trial = partial(self.folder.write_trial, scenario.id, arm.name)
-        return self._bench.submit(
-            arm.plan, self._contents, self._targets[arm.target], seeds, on_trial=on_trial, on_block=store
-        )
+        return Order(arm.plan, self._contents, self._targets[arm.target], seeds, on_trial, store)
+
+
+def setup_for(request: Request) -> Setup:
+    inventory = str(request.inventory.absolute()) if request.inventory else None
+    return Setup(
+        name=request.backend, watchdog_s=request.watchdog_s, use_cache=request.use_cache, inventory=inventory
+    )
+
+
+def resolve(backend: Backend, spec: str | None, files: Sequence[Path], say: Callable[[str], None]) -> Target:
+    """With no spec, the backend's usual kernel."""
+    if isinstance(backend, Borrower):
+        target = backend.resolve(spec)
+        return dataclasses.replace(target, sysctls=(*target.sysctls, *read_sysctl_files(files)))
+    if spec and spec.startswith("ssh:"):
+        raise InputError(f"{spec} is a machine, and needs --backend ssh")
+    return targets.resolve(
+        targets.distribution_kernel() if spec is None else spec, sysctl_files=files, say=say
+    )
 
 
 def _settle_rejections(surveys: dict[str, Survey], resolved: dict[str, Target]) -> None:
@@ -58,7 +88,7 @@ def _settle_rejections(surveys: dict[str, Survey], resolved: dict[str, Target]) 
 @contextlib.contextmanager
 def start(
     request: Request,
-    wanted: Mapping[str, tuple[str, Sequence[Path]]],
+    wanted: Mapping[str, tuple[str | None, Sequence[Path]]],
     scenarios: Sequence[Scenario],
     contents: Mapping[str, bytes],
     policy: Policy,
@@ -67,15 +97,13 @@ def start(
     """`wanted` gives each target's key its spec and its sysctl files."""
     started = datetime.now(UTC)
     check_writable(request.results)
-    setup = Setup(name=request.backend, watchdog_s=request.watchdog_s, use_cache=request.use_cache)
+    setup = setup_for(request)
     with open_bench(setup, jobs=request.jobs, workers=request.workers, progress=progress) as bench:
         for _, files in wanted.values():  # a typo in the last file should not cost the first download
             read_sysctl_files(files)
-        resolved = {
-            key: targets.resolve(spec, sysctl_files=files, say=progress.say)
-            for key, (spec, files) in wanted.items()
-        }
-        progress.say("booting " + " and ".join(dict.fromkeys(target.release for target in resolved.values())))
+        resolved = {key: resolve(bench.backend, *each, progress.say) for key, each in wanted.items()}
+        verb = "running on" if isinstance(bench.backend, Borrower) else "booting"
+        progress.say(f"{verb} " + " and ".join(dict.fromkeys(target.release for target in resolved.values())))
         surveys = dict(zip(resolved, bench.survey(resolved.values()), strict=True))
         _settle_rejections(surveys, resolved)
         manifest = Manifest(
@@ -93,7 +121,8 @@ def start(
         for key, target in resolved.items():
             if target.config:
                 folder.write_config(key, target.config.read_text(errors="replace"))
+        run = Run(bench, folder, resolved, contents)
         for scenario in scenarios:
-            folder.write_scenario(scenario, contents)
+            folder.write_scenario(replace(scenario, arms=run.arms(scenario)), contents)
         progress.say(f"storing trials in {folder.path}")
-        yield Run(bench, folder, resolved, contents)
+        yield run

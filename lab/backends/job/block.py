@@ -16,7 +16,7 @@ from lab.targets import Target
 
 BASE_MODULES = ("af_packet", "ipv6", "veth", "sch_tbf", "sch_netem", "inet_diag", "tcp_diag")
 
-_GRACE_NS = 60 * 10**9  # for building the topology and starting services, beyond the plan's deadline
+GRACE_NS = 60 * 10**9  # for building the topology and starting services, beyond the plan's deadline
 # A trial starts at a seeded phase of the kernel's tick, which is 10 ms at its longest, and only once
 # the kernel has noticed that its links are up.
 _SETTLE_NS, _LONGEST_TICK_NS = 2 * 10**6, 10 * 10**6
@@ -55,19 +55,23 @@ class BlockJob:
         self._plan, self._target = plan, target
         self.fabric = fabric_for(plan)
         self.tasks = Traffic(plan, self.fabric, Random(0)).tasks
+        self.deadline_ns = units.nanoseconds(plan.deadline)
 
     def compile(self, contents: Mapping[str, bytes], seeds: tuple[int, ...]) -> bytes:
         check = b"".join([*wiring.build(self.fabric), *self._warm_up(), *link_check.ops(self.fabric)])
-        limit = link_check.duration_ns(self.fabric) + _GRACE_NS
+        limit = link_check.duration_ns(self.fabric) + GRACE_NS
         topology = b"".join(wiring.build(self.fabric, survey.applied(self._target)))
-        return b"".join(
-            [
-                prologue(self._target, self._modules()),
-                *(op("file", path=path, content=content) for path, content in self._files(contents)),
-                op("trial", ops=check, entropy=_entropy(seeds), limit=limit),
-                *(self._trial(topology, seed) for seed in seeds),
-            ]
-        )
+        job = [self.preparation(self._target, contents)]
+        job.append(op("trial", ops=check, entropy=_entropy(seeds), limit=limit))
+        for seed in seeds:
+            steps = topology + self.play(seed, self.deadline_ns)
+            job.append(op("trial", ops=steps, entropy=_entropy(seed), limit=self.deadline_ns + GRACE_NS))
+        return b"".join(job)
+
+    def preparation(self, target: Target, contents: Mapping[str, bytes]) -> bytes:
+        """What a machine needs once: modules, settings and files."""
+        files = (op("file", path=path, content=content) for path, content in self._files(contents))
+        return prologue(target, self._modules()) + b"".join(files)
 
     def _modules(self) -> Iterator[str]:
         plan = self._plan
@@ -103,26 +107,32 @@ class BlockJob:
         yield from Traffic(plan, self.fabric, Random(0)).ops()
         yield op("start", deadline=10**9, sample_every=10**9) + op("finish")
 
-    def _trial(self, topology: bytes, seed: int) -> bytes:
+    def before_timeline(self, seed: int) -> bytes:
+        return b"".join(Timeline(self._plan, self.fabric).preparation(Random(seed)))
+
+    def read_counters(self) -> bytes:
+        hosts = (self.fabric.nodes[host] for host in self._plan.network.hosts)
+        return b"".join(op("read", node=host, paths=strings(_EVIDENCE)) for host in hosts)
+
+    def play(self, seed: int, deadline_ns: int, *, together: bool = False) -> bytes:
+        """One trial on a topology that is up. Agents that play it `together` start and end on a barrier."""
         plan, nodes = self._plan, self.fabric.nodes
         random = Random(seed)  # only random() itself is promised to stay the same across Python versions
         timeline = Timeline(plan, self.fabric)
-        hosts = [nodes[host] for host in plan.network.hosts]
-        deadline = units.nanoseconds(plan.deadline)
         steps = [
-            topology,
             *map(self._watch, plan.network.hosts),
             *timeline.preparation(random),
             *Traffic(plan, self.fabric, random).ops(),
             op(
                 "start",
                 phase=_SETTLE_NS + round(random.random() * _LONGEST_TICK_NS),
-                deadline=deadline,
+                deadline=deadline_ns,
                 sample_every=units.nanoseconds(plan.sample_every),
+                together=together,
             ),
             *timeline.events(),
             op("finish"),
             *(op("qdiscs", node=node) for node in nodes.values()),
-            *(op("read", node=host, paths=strings(_EVIDENCE)) for host in hosts),
+            self.read_counters(),
         ]
-        return op("trial", ops=b"".join(steps), entropy=_entropy(seed), limit=deadline + _GRACE_NS)
+        return b"".join(steps)

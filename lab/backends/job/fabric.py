@@ -31,6 +31,7 @@ Address = IPv4Address | IPv6Address
 # The ranges that RFC 2544 and RFC 5180 set aside for benchmarks. No node has a route to anything else.
 _RANGES = {False: ip_network("198.18.0.0/15"), True: ip_network("2001:2::/48")}
 _FIRST_IFINDEX = 100
+_LINE_IFINDEX = 100_000  # plus that of the port which the device faces
 _THROUGH_A_HOST = 1000  # in hops: a host forwards only where no switch can
 
 
@@ -49,6 +50,8 @@ class Port:
     delays: int  # how many times the link's one-way delay is added here
     lossy: bool  # it and its peer are both routers' ports, and carry the link's loss
     peer: "Port" = field(init=False, repr=False)
+    line: "Port | None" = field(default=None, repr=False)  # the device of a delay line that it is cabled to
+    nic: bool = False  # no veth, but a VM's NIC, with its peer in another VM
 
 
 class Fabric:
@@ -60,6 +63,7 @@ class Fabric:
         self.range = _RANGES[network.ipv6]
         self.nodes = {name: number for number, name in enumerate((*network.hosts, *network.switches), 1)}
         self.ports: list[Port] = []
+        self.borrowed: dict[str, Address] = {}  # the hosts that are real machines, at their own addresses
         for link in network.links:
             has_delay = link in delayed or units.seconds(link.delay) > 0 or link.uneven
             self._lay(link, has_loss=link in relayed or link.loss is not None, has_delay=has_delay)
@@ -102,16 +106,47 @@ class Fabric:
         self.ports += [near, far]
         return near, far
 
+    def splice_delay_lines(self) -> None:
+        """For a kernel without netem: each cable that delays gets a node in its middle (lab/agent/delay.c)."""
+        for port in self.ports[::2]:
+            if port.delays or port.peer.delays:
+                name = f"delay line {port.ifindex}"
+                self.nodes[name] = len(self.nodes) + 1
+                for number, end in enumerate((port, port.peer)):
+                    end.line = Port(
+                        node=name,
+                        device=f"eth{number}",
+                        ifindex=_LINE_IFINDEX + end.ifindex,
+                        interface=end.interface,
+                        link=end.link,
+                        direction=end.peer.direction,
+                        on_host=False,
+                        shaped=False,
+                        delays=0,
+                        lossy=False,
+                    )
+
+    def veths(self) -> Iterator[tuple[Port, Port]]:
+        for port in self.ports[::2]:
+            if port.line:
+                yield from ((end, end.line) for end in (port, port.peer) if end.line)
+            elif not port.nic:
+                yield port, port.peer
+
     def ports_of(self, node: str) -> list[Port]:
         return [port for port in self.ports if port.node == node]
 
     def address(self, host: str, seen_from: str | None = None) -> Address:
+        if host in self.borrowed:
+            return self.borrowed[host]
         if host == seen_from or not self.ports:
             return ip_address("::1" if self.network.ipv6 else "127.0.0.1")
         return self.ports_of(host)[0].interface.ip
 
     def routes(self, node: str) -> Iterator[tuple[IPv4Network | IPv6Network, Address]]:
         own = self.ports_of(node)
+        if not own:
+            return
         if len(own) == 1:
             yield self.range, own[0].peer.interface.ip
             return

@@ -75,6 +75,13 @@ def veth(ends: tuple[tuple[int, str], tuple[int, str]], mtu: int, peer_namespace
     )
 
 
+def adopt(ifindex: int, name: str, mtu: int, namespace_fd: int | None = None) -> bytes:
+    """Makes a device that is already there like an end of `veth`."""
+    move = b"" if namespace_fd is None else _attribute(_IFLA_NET_NS_FD, namespace_fd)
+    identity = _attribute(_IFLA_IFNAME, name) + _attribute(_IFLA_ADDRESS, HARDWARE_ADDRESS)
+    return _message(_NEWLINK, 0, _device(ifindex, _IFF_NOARP, mtu), identity, move)
+
+
 def link_up(ifindex: int, mtu: int) -> bytes:
     return _message(_NEWLINK, 0, _device(ifindex, _IFF_UP, mtu))
 

@@ -7,7 +7,7 @@ Any operation may carry `doing` and `needs` (a kernel module). The agent returns
 """
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 ROOT_NODE = 0
 
@@ -26,6 +26,18 @@ def _item(value: str | int | bytes) -> bytes:
 
 def op(name: str, /, **fields: str | int | bytes) -> bytes:
     return _item(name) + _item(b"".join(_item(field) + _item(value) for field, value in fields.items()))
+
+
+def pairs(data: bytes) -> Iterator[tuple[str, bytes, bytes]]:
+    """Each operation of a job, or each field of an operation: its name, its content and the whole of it."""
+    at = 0
+    while at < len(data):
+        start, items = at, []
+        for _ in range(2):
+            (size,) = struct.unpack_from("<I", data, at)
+            items.append(data[at + 4 : at + 4 + size])
+            at += size + 5
+        yield items[0].decode(), items[1], data[start:at]
 
 
 def strings(items: Iterable[str]) -> bytes:

@@ -13,6 +13,8 @@ from lab.errors import InputError, LabError
 from lab.evidence.block import Failure
 from lab.targets import Target
 
+MACHINE_WIDE = "that would change a setting of the whole machine. The vm and virtual backends can."
+
 _FRAME, _RECORD = struct.Struct("<4sII"), struct.Struct("<IHHq")
 _MAGIC = b"TLAB"
 _NO_SUCH_FEATURE = {
@@ -38,6 +40,7 @@ class RecordType(IntEnum):
     SUMMARY = 10
     PROBE = 11
     PAUSE = 12
+    BARRIER = 13
 
 
 class Record(NamedTuple):
@@ -52,6 +55,11 @@ class Frames:
 
     def __init__(self) -> None:
         self._pending = b""
+
+    @property
+    def partial(self) -> bool:
+        """Whether the output so far ends inside a frame."""
+        return bool(self._pending)
 
     def feed(self, data: bytes) -> Iterator[bytes]:
         self._pending += data
@@ -78,9 +86,14 @@ def parse(frame: bytes) -> list[Record]:
     return records
 
 
-def files(records: list[Record], node: int) -> dict[str, str]:
+def readings(records: list[Record], node: int) -> list[tuple[str, str]]:
+    """The path and text of each file, in the order in which they were read."""
     mine = (r.payload.decode(errors="replace") for r in records if r.type == RecordType.FILE and r.id == node)
-    return {path: text.strip() for path, _, text in (each.partition("\0") for each in mine)}
+    return [(path, text.strip()) for path, _, text in (each.partition("\0") for each in mine)]
+
+
+def files(records: list[Record], node: int) -> dict[str, str]:
+    return dict(readings(records, node))
 
 
 def sysctls(records: list[Record], node: int) -> dict[str, str]:
@@ -96,8 +109,11 @@ def kernel_log(records: list[Record]) -> tuple[str, ...]:
     return tuple(entry.partition(";")[2].partition("\n")[0] for entry in entries)
 
 
-def failure(records: list[Record], target: Target) -> Failure | None:
-    """The first thing that the agent could not do. Raises if the scenario asked for the impossible."""
+def failure(records: list[Record], target: Target, *, hosted: bool = False) -> Failure | None:
+    """The first thing that the agent could not do. Raises if the scenario asked for the impossible.
+
+    A `hosted` agent is on a machine that is not the lab's own.
+    """
     payload = next((record.payload for record in records if record.type == RecordType.FAILURE), None)
     if payload is None:
         return None
@@ -125,6 +141,12 @@ def failure(records: list[Record], target: Target) -> Failure | None:
         raise InputError(f"cannot {doing} with on= or at=: this kernel has one such setting for all hosts")
 
     problem = f"could not {doing or 'run the trial'} ({call}: {os.strerror(code)})"
+    if hosted and call == "sysctl" and code == errno.EROFS:
+        return Failure(kind="skipped", message=f"skipped: the lab will not {doing}, as {MACHINE_WIDE}")
+    if hosted and code == errno.EPERM:
+        return Failure(kind="skipped", message=f"skipped: it needs root, as the agent {problem}")
+    if hosted and code == errno.EADDRINUSE:
+        return Failure(kind="lab", message=f"the agent {problem}")
     if call in ("sysctl", "setsockopt", "bind") and code in (errno.EINVAL, errno.EADDRINUSE):
         raise InputError(f"the kernel {problem}")
     # A kernel built without namespaces or eBPF maps calls the request invalid, and IPv6 turned off denies it.

@@ -57,7 +57,11 @@ def _nic_turns_ns(port: Port) -> int:
 
 def qdiscs(fabric: Fabric, port: Port, link: Link, *, change: bool = False) -> Iterator[bytes]:
     shape = shape_of(port, link)
-    if port.delays:
+    if port.line and port.peer.line:
+        ends = {"ifindex": port.line.ifindex, "onward": port.peer.line.ifindex}
+        doing = "delay a link without netem"
+        yield op("delay", node=fabric.nodes[port.line.node], **ends, delay=shape.delay_ns, doing=doing)
+    elif port.delays:
         batches = link.batches if link.batches and link.batches.toward in (None, port.direction[1]) else None
         message = netlink.netem(
             port.ifindex,
@@ -79,7 +83,8 @@ def qdiscs(fabric: Fabric, port: Port, link: Link, *, change: bool = False) -> I
 
 
 def _shaper(port: Port, shape: Shape, rate_bps: float, *, change: bool) -> Iterator[bytes]:
-    parent = netlink.DELAY_HANDLE | 1 if port.delays or _nic_turns_ns(port) else netlink.ROOT
+    has_netem = (port.delays and not port.line) or _nic_turns_ns(port)
+    parent = netlink.DELAY_HANDLE | 1 if has_netem else netlink.ROOT
     if shape.shaper == "tbf":
         yield netlink.tbf(
             port.ifindex,
@@ -131,6 +136,7 @@ def hooks(fabric: Fabric, port: Port) -> bytes:
 
 
 def dropper(fabric: Fabric, port: Port, hook: int, priority: int, code: bytes) -> Iterator[bytes]:
-    yield op("filter", code=code, doing="load the classifier that drops packets", needs="CONFIG_BPF_SYSCALL")
+    doing = "load the classifier that drops packets"
+    yield op("filter", node=fabric.nodes[port.node], code=code, doing=doing, needs="CONFIG_BPF_SYSCALL")
     message = netlink.add_filter(port.ifindex, hook, priority, FILTER_FD)
     yield configure(fabric, port, message, "drop packets", "cls_bpf")

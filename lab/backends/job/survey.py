@@ -87,7 +87,11 @@ def read(frame: list[Record], boot: list[Record], target: Target) -> Survey:
         if 0 in errors[number] or setting.optional:
             continue
         if refusals or exists:
-            why = os.strerror(min(refusals)) if refusals else "it has nothing by that name"
+            invalid = refusals - {errno.EROFS}  # which is a hosted agent's own refusal
+            why = os.strerror(min(invalid)) if invalid else "it has nothing by that name"
+            of_namespace = setting.key in records.sysctls(frame, _HOST) and errno.ENOENT in errors[number]
+            if errno.EROFS in refusals and errno.EINVAL not in refusals and not of_namespace:
+                why = f"the lab does not apply it, as {records.MACHINE_WIDE}"
             rejected[f"{setting.key} = {setting.value}"] = f"{setting.origin}: {why}"
         else:
             warnings.append(f"{setting.origin}: this kernel has no {setting.key}")

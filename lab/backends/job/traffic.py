@@ -125,11 +125,12 @@ class Traffic:
         }
 
     def _listen(self, task: Task, end: Socket, backlog: int, rounds: int = 1) -> None:
+        anywhere = task.server not in self._fabric.borrowed  # a real machine may face the internet too
         self._servers.append(
             op(
                 "listen",
                 **self._end(task.server, end, rounds, task.download_bytes, task.upload_bytes),
-                address=_socket_address(self._fabric.address(task.server), task.port, anywhere=True),
+                address=_socket_address(self._fabric.address(task.server), task.port, anywhere=anywhere),
                 backlog=backlog,
                 doing=f"listen on port {task.port} of {task.server}",
             )
@@ -234,7 +235,8 @@ class Traffic:
         command = [*common, *(f"{flag}={value}" for flag, value in flags.items() if value)]
         command += ["--udp"] * bool(test.udp) + ["--reverse"] * test.reverse + [*test.arguments]
         listener = Task(name=name, workload=test, host=server, service=True)
-        self._program(listener, (*common, "--server", "--one-off"), port, {})
+        bind = [f"--bind={self._fabric.borrowed[server]}"] if server in self._fabric.borrowed else []
+        self._program(listener, (*common, "--server", "--one-off", *bind), port, {})
         self._program(
             Task(name=name, workload=test, host=client, server=server, port=port), (*command,), None, {}
         )

@@ -53,7 +53,7 @@ class TrialReader:
         ]
         busy = min(max(self._window - self._idle, 0), self._window)
         starts = [flow.start_s for flow in flows] + [p.start_s for task, p in programs if not task.service]
-        waited_s = min(starts)  # idle time before the work would hide a full CPU
+        waited_s = min(starts, default=0)  # idle time before the work would hide a full CPU
         return Trial(
             seed=seed,
             duration_s=self._duration / 1e9,
@@ -113,11 +113,13 @@ class TrialReader:
         )
 
     def _counters(self, node: int) -> dict[str, int]:
+        """Where they were read before the trial too, as on a real machine, what has been added since."""
         counters: dict[str, int] = {}
-        for path, text in records.files(self._frame, node).items():
+        for path, text in records.readings(self._frame, node):
             rows = [] if path.startswith("/proc/sys/") else [line.split() for line in text.splitlines()]
             for (group, *names), (_, *values) in zip(rows[::2], rows[1::2], strict=True):
-                counters |= {group[:-1] + name: int(value) for name, value in zip(names, values, strict=True)}
+                for name, value in zip(names, values, strict=True):
+                    counters[group[:-1] + name] = int(value) - counters.get(group[:-1] + name, 0)
         return {name: value for name, value in counters.items() if value and name not in _NOT_COUNTERS}
 
     def _qdiscs(self) -> Iterator[Qdisc]:

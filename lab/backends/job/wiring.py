@@ -1,6 +1,6 @@
 """The operations that build a fabric. Every trial gets new namespaces, since TCP metrics outlive a socket."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from lab.backends.job import netlink, shaping
 from lab.backends.job.fabric import Fabric, Port
@@ -41,18 +41,32 @@ def target_settings(node: int, settings: Sequence[Setting]) -> Iterator[bytes]:
 
 def build(fabric: Fabric, settings: Sequence[Setting] = ()) -> Iterator[bytes]:
     """The target's settings go to each host, and never to the lab's own routers."""
-    network = fabric.network
+    yield from create(fabric)
+    yield from configure(fabric, dict.fromkeys(fabric.network.hosts, settings))
+
+
+def create(fabric: Fabric) -> Iterator[bytes]:
+    """The namespaces and veths, which Mininet can make instead."""
     for number in fabric.nodes.values():
         yield op("node", node=number, doing="create a network namespace", needs="CONFIG_NET_NS")
-        if not network.ipv6:  # or each new device would chatter during the trial
+        if not fabric.network.ipv6:  # or each new device would chatter during the trial
             yield pin(number, "net.ipv6.conf.default.disable_ipv6", 1, optional=True)
-    for port in fabric.ports[::2]:
-        ends = (port.ifindex, port.device), (port.peer.ifindex, port.peer.device)
-        message = netlink.veth(ends, port.link.mtu, FIRST_NODE_FD + fabric.nodes[port.peer.node])
-        yield shaping.configure(fabric, port, message, "create the devices", "veth")
+    for near, far in fabric.veths():
+        ends = (near.ifindex, near.device), (far.ifindex, far.device)
+        message = netlink.veth(ends, near.link.mtu, FIRST_NODE_FD + fabric.nodes[far.node])
+        yield shaping.configure(fabric, near, message, "create the devices", "veth")
+
+
+def configure(fabric: Fabric, settings: Mapping[str, Sequence[Setting]]) -> Iterator[bytes]:
+    """`settings` has each host's."""
+    network = fabric.network
+    for line in (port.line for port in fabric.ports if port.line):
+        yield shaping.configure(
+            fabric, line, netlink.link_up(line.ifindex, line.link.mtu), "add a delay line"
+        )
     for node, number in fabric.nodes.items():
         if node in network.hosts:
-            yield from target_settings(number, settings)
+            yield from target_settings(number, settings[node])
             message = netlink.link_up(LOOPBACK_IFINDEX, network.loopback_mtu)
             yield op("netlink", node=number, message=message, doing="bring loopback up")
         yield from _forwarding(fabric, node)
@@ -74,7 +88,8 @@ def _forwarding(fabric: Fabric, node: str) -> Iterator[bytes]:
 def _bring_up(fabric: Fabric, port: Port) -> Iterator[bytes]:
     # The loss at a port's peer must meet single segments, not 64 KB at a time.
     if not port.link.offloads or (port.lossy and port.link.loss):
-        yield from (shaping.offload(fabric, port, feature, on=False) for feature in ("tso", "gso"))
+        features = ("gso",) if port.nic else ("tso", "gso")  # a VM's NIC has no TSO to turn off
+        yield from (shaping.offload(fabric, port, feature, on=False) for feature in features)
     yield from shaping.qdiscs(fabric, port, port.link)
     yield shaping.configure(fabric, port, netlink.link_up(port.ifindex, port.link.mtu), "bring a device up")
     message = netlink.address(port.ifindex, port.interface)

@@ -127,6 +127,8 @@ class Guest:
             # A kernel with a pvpanic driver pauses the machine instead of ending it.
             if ended or (watchdog.silent_s > 1 and "Kernel panic" in self._console):
                 raise self._ended()
+            if watchdog.silent_s > limit_s and self._frames.partial:
+                raise self._lost("lab", "the guest's output was cut short")
             if watchdog.silent_s > limit_s:
                 raise self._lost("hang", f"the guest hung: no sign of life for {limit_s:g} s")
             if watchdog.waited_s > _WATCHDOGS_IN_A_FRAME * limit_s:

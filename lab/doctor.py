@@ -15,6 +15,8 @@ from msgspec import Struct
 
 from lab import cache, process, units
 from lab.backends.virtual import initramfs, machine
+from lab.backends.vm import kvm
+from lab.backends.vm.machine import KVM
 from lab.errors import LabError
 from lab.judge.verdicts import FORMAT
 from lab.kernel import apt
@@ -32,6 +34,7 @@ _NEEDS: dict[str, tuple[str, Status]] = {
     "scenarios": ("for the built-in scenarios", "failed"),
     "debs": ("for .deb and apt: targets", "limited"),
     "builds": ("to build kernels and fault: targets", "limited"),
+    "realtime": ("for the mininet and ssh backends, and `tcplab shell`", "limited"),
     "virtualenv": ("to make a virtualenv", "limited"),
 }
 _GUEST_BYTES = 500 * 10**6
@@ -77,7 +80,8 @@ def packages() -> list[Package]:
 
 def examine() -> Examination:
     lists = _apt_lists()
-    checks = [_platform(), _qemu(), *_packages(), _agent(), lists, _host_kernel(), _cache(), _capacity()]
+    checks = [_platform(), _qemu(), *_packages(), _agent(), lists, _host_kernel(), _kvm()]
+    checks += [_cache(), _capacity()]
     return Examination(
         can_gate=all(check.status != "failed" for check in checks),
         checks=checks,
@@ -149,6 +153,18 @@ def _host_kernel() -> Check:
     except (LabError, OSError) as error:
         return Check("host", "limited", f"no `host` target: {error}")
     return Check("host", "ok", f"the `host` target is {target.kernel}")
+
+
+def _kvm() -> Check:
+    """Never a fault: only the vm backend would use it, and that falls back."""
+    try:
+        accelerator = kvm.known()
+    except (LabError, OSError):
+        accelerator = None
+    if accelerator is None:
+        return Check("kvm", "ok", "not tried yet: the vm backend does so as it first runs")
+    how = "uses KVM" if accelerator == KVM else "emulates its CPUs, as KVM is absent or does not work"
+    return Check("kvm", "ok", f"the vm backend {how}")
 
 
 def _cache() -> Check:

@@ -57,7 +57,7 @@ class Borrower(Protocol):
 
 
 class Terminal(NamedTuple):
-    fd: int  # the far end of a pseudo-terminal
+    fd: int  # a pseudo-terminal, whose master is joined to the user's own
     script: str | None  # commands to run in place of a prompt
 
 

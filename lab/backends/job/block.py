@@ -70,8 +70,10 @@ class BlockJob:
 
     def preparation(self, target: Target, contents: Mapping[str, bytes]) -> bytes:
         """What a machine needs once: modules, settings and files."""
-        files = (op("file", path=path, content=content) for path, content in self._files(contents))
-        return prologue(target, self._modules()) + b"".join(files)
+        return prologue(target, self._modules()) + self.files(contents)
+
+    def files(self, contents: Mapping[str, bytes]) -> bytes:
+        return b"".join(op("file", path=path, content=content) for path, content in self._files(contents))
 
     def _modules(self) -> Iterator[str]:
         plan = self._plan

@@ -76,7 +76,9 @@ class _Probe:
         """Each frame is a virtio-net header, then a TCP packet for a hardware address that nobody has."""
         needs_checksum, gso_tcp = 1, int(segments > 1)
         offload = struct.pack("<BBHHHH", needs_checksum, gso_tcp, _HEADERS_BYTES, self.mss * gso_tcp, 34, 16)
-        ethernet = bytes.fromhex("020000000002") + netlink.HARDWARE_ADDRESS + b"\x08\x00"
+        # A NIC would not let that in. There the packet ends at its wrong IP checksum instead.
+        to = netlink.HARDWARE_ADDRESS if self.port.nic else bytes.fromhex("020000000002")
+        ethernet = to + netlink.HARDWARE_ADDRESS + b"\x08\x00"
         ip = struct.pack(">BxH4xBB10x", 0x45, 40 + segments * self.mss, 64, 6)
         tcp = struct.pack(">12xBB6x", 5 << 4, 0x10)
         headers, linger = offload + ethernet + ip + tcp, self.linger_ns(frames)

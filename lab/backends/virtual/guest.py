@@ -146,12 +146,20 @@ class Guest:
         if self._qemu.returncode:
             said = process.last_lines(self._files["log"].take().decode(errors="replace"))
             return self._lost("lab", f"QEMU exited with {self._qemu.returncode}. {said}".strip())
-        panic = re.search(r"Kernel panic - not syncing: ([^\r\n]*)", self._console)
-        return self._lost("panic", f"the kernel panicked: {panic[1]}" if panic else "the guest reset itself")
+        return self._lost("panic", panic_in(self._console) or "the guest reset itself")
 
     def _lost(self, kind: Literal["panic", "hang", "lab"], message: str) -> GuestLost:
-        lines = [line for line in self._console.splitlines() if line.strip() and not _CLUTTER.search(line)]
-        return GuestLost(Failure(kind=kind, message=message, console=tuple(lines[-_CONSOLE_LINES:])))
+        return GuestLost(Failure(kind=kind, message=message, console=last_words(self._console)))
+
+
+def panic_in(console: str) -> str | None:
+    panic = re.search(r"Kernel panic - not syncing: ([^\r\n]*)", console)
+    return f"the kernel panicked: {panic[1]}" if panic else None
+
+
+def last_words(console: str) -> tuple[str, ...]:
+    lines = [line for line in console.splitlines() if line.strip() and not _CLUTTER.search(line)]
+    return tuple(lines[-_CONSOLE_LINES:])
 
 
 @contextlib.contextmanager

@@ -1,0 +1,48 @@
+"""Starting the agent on a machine that has only sshd and a POSIX shell."""
+
+import contextlib
+import shlex
+from collections.abc import Iterator
+
+from lab.backends.live.agent import Agent, connect
+from lab.backends.ssh.inventory import Login
+from lab.backends.virtual import initramfs
+from lab.backends.virtual.guest import Watch
+from lab.errors import InputError
+from lab.targets import Target
+
+_READY = "tcplab-ready"
+# ssh keeps the first value of an option, so the user's own come before these.
+_DEFAULTS = ("BatchMode=yes", "ConnectTimeout=15", "ClearAllForwardings=yes", "ForwardAgent=no")
+
+# The file is unlinked before its first byte arrives, so no way of ending leaves it behind.
+_START = """
+for folder in /tmp /var/tmp /dev/shm "$HOME"; do
+    file=$(mktemp "$folder/tcplab.XXXXXX") && chmod 700 "$file" && test -x "$file" && break
+    rm -f "$file"; file=
+done
+test -n "$file" || {{ echo "tcplab: no folder lets a program be run" >&2; exit 1; }}
+exec 3>"$file" 4<"$file"; rm "$file"
+echo; echo {ready} "$(uname -sm)" "$1"
+head -c {size} >&3 && exec 3>&- && exec /proc/self/fd/4 --hosted
+"""
+
+
+@contextlib.contextmanager
+def session(login: Login, target: Target, watch: Watch) -> Iterator[tuple[Agent, str]]:
+    """The agent, and the address at which the machine took the connection."""
+    program = initramfs.agent()
+    script = " ".join(line.strip() + ";" * (not line.endswith("do")) for line in _START.strip().splitlines())
+    start = ["sudo", "-n"] * login.sudo + ["sh", "-c", script.format(ready=_READY, size=len(program)), "sh"]
+    defaults = [word for option in _DEFAULTS for word in ("-o", option)]
+    remote = f'exec {shlex.join(start)} "$SSH_CONNECTION"'
+    argv = ["ssh", "-T", *login.options, *defaults, "--", login.destination, remote]
+    with connect(argv, target=target, place=login.name, watch=watch) as agent:
+        while not (line := agent.next_line()).startswith(_READY):
+            pass  # whatever the login's start-up files print
+        _, system, processor, *connection = line.split()
+        if (system, processor) != ("Linux", "x86_64"):
+            raise InputError(f"{login.name} is {system} on {processor}, and the lab needs Linux on x86-64")
+        agent.send(program)
+        agent.greet()
+        yield agent, "".join(connection[2:3])

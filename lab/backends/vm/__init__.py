@@ -1,0 +1,137 @@
+"""The `vm` backend: the target boots in real time, on several CPUs.
+
+A host that the plan gives a kernel has a VM of its own. Every other node is a namespace in the target's VM.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import socket
+import threading
+import tty
+from collections.abc import Iterator, Mapping
+
+from lab import targets
+from lab.backends import Setup, Terminal
+from lab.backends.job import link_check, netlink, wiring
+from lab.backends.job.block import BlockJob
+from lab.backends.job.fabric import Fabric, Port
+from lab.backends.job.ops import FIRST_NODE_FD, ROOT_NODE, op
+from lab.backends.live.agent import Agent
+from lab.backends.live.backend import LiveBackend, skip
+from lab.backends.live.crew import Crew
+from lab.backends.live.stage import ON_HARDWARE, SHELL_LIMIT_NS, Stage
+from lab.backends.virtual.guest import GuestLost
+from lab.backends.virtual.machine import qemu_version
+from lab.backends.vm import kvm, machine
+from lab.backends.vm.machine import Hardware
+from lab.backends.vm.shell import Shell
+from lab.errors import InputError
+from lab.plan.events import Offloads
+from lab.plan.plan import UNDER_TEST, Plan
+from lab.targets import Target
+
+# An emulated CPU takes some hundred microseconds over one frame.
+_EMULATED = link_check.Gauge(tolerance=0.05, slack_s=1e-3, singles=5, span_s=0.1, grace_ns=20 * 10**6)
+_SHARED = None  # in place of a host: the VM that has all other nodes
+
+
+class VmBackend(LiveBackend):
+    name = "vm"
+
+    def __init__(self, setup: Setup, stop: threading.Event) -> None:
+        super().__init__(setup, stop)
+        self.versions["qemu"] = qemu_version()
+        self._hardware: Hardware | None = None
+        self._resolve = functools.cache(targets.resolve)
+
+    def _hardware_for(self, target: Target) -> Hardware:
+        """Chosen once, so that all of a run's targets get the same."""
+        if self._hardware is None:
+            accelerator = kvm.known() or self._try_kvm(target)
+            self._hardware = Hardware(accelerator=accelerator, cpus=machine.usual_cpus())
+            self.versions["machine"] = f"{self._hardware.cpus} CPUs, {accelerator.partition(',')[0]}"
+        return self._hardware
+
+    def _try_kvm(self, target: Target) -> str:
+        hardware = Hardware(accelerator=machine.KVM, cpus=machine.usual_cpus())
+        watch = dataclasses.replace(self.watch, watchdog_s=kvm.DEADLINE_S)
+        try:
+            with machine.launch(target, b"", hardware, watch, "the guest") as agent:
+                agent.greet()
+        except GuestLost:
+            return machine.EMULATION
+        return machine.KVM
+
+    @contextlib.contextmanager
+    def agent(self, target: Target, preparation: bytes, terminal: int | None = None) -> Iterator[Agent]:
+        hardware = dataclasses.replace(self._hardware_for(target), terminal=terminal)
+        with machine.launch(target, preparation, hardware, self.watch, "the guest") as agent:
+            agent.greet()
+            kvm.remember(hardware.accelerator)
+            yield agent
+
+    @contextlib.contextmanager
+    def stage(self, plan: Plan, contents: Mapping[str, bytes], target: Target) -> Iterator[Stage]:
+        if plan.kernels and any(isinstance(event, Offloads) for event in plan.events):
+            raise skip("the NICs between VMs have no offloads to turn on or off")
+        job, hardware = BlockJob(plan, target), self._hardware_for(target)
+        kernels: dict[str | None, Target] = {_SHARED: target}
+        for host, spec in plan.kernels.items():
+            kernels[host] = target if spec == UNDER_TEST else self._resolve(spec)
+        nics = _nics(job.fabric, plan)
+        with contextlib.ExitStack() as stack:
+            cables: dict[Port, socket.socket] = {}
+            for port in (port for port in job.fabric.ports[::2] if port.nic):
+                cables[port], cables[port.peer] = map(stack.enter_context, socket.socketpair())
+            agents = {}
+            for vm, kernel in kernels.items():
+                own = dataclasses.replace(hardware, nics=[cables[port].fileno() for port in nics[vm]])
+                place = f"the VM of {vm}" if vm else "the guest"
+                launching = machine.launch(kernel, job.preparation(kernel, contents), own, self.watch, place)
+                agents[vm] = guest = stack.enter_context(launching)
+                guest.judged = kernel is target
+            for agent in agents.values():
+                agent.greet()
+            yield Stage(
+                job=job,
+                crew=Crew(agents[_SHARED], {job.fabric.nodes[host]: agents[host] for host in plan.kernels}),
+                creation=b"".join([*wiring.create(job.fabric), *_move_nics(job.fabric, nics)]),
+                gauge=ON_HARDWARE if hardware.accelerator == machine.KVM else _EMULATED,
+            )
+
+    def shell(self, plan: Plan, contents: Mapping[str, bytes], target: Target, terminal: Terminal) -> None:
+        if plan.kernels:
+            raise InputError("the shell has one VM, and this scenario gives hosts kernels of their own")
+        job = BlockJob(plan, target)
+        shell = Shell(plan, job.fabric, terminal.script)
+        preparation = job.preparation(target, contents) + b"".join(shell.files())
+        tty.setraw(terminal.fd)  # the guest's own terminal does the echoing and editing
+        with self.agent(target, preparation, terminal.fd) as agent:
+            stage = Stage(job=job, crew=Crew(agent), creation=b"".join(wiring.create(job.fabric)))
+            stage.crew.play(stage.scenery() + shell.steps(), SHELL_LIMIT_NS)
+
+
+def _nics(fabric: Fabric, plan: Plan) -> dict[str | None, list[Port]]:
+    """Marks the ports whose cables lead from one VM to another, and lists each VM's."""
+    nics: dict[str | None, list[Port]] = {vm: [] for vm in (_SHARED, *plan.kernels)}
+    for port in fabric.ports:
+        port.nic = port.node in plan.kernels or port.peer.node in plan.kernels
+        if port.nic:
+            nics[port.node if port.node in plan.kernels else _SHARED].append(port)
+    return nics
+
+
+def _move_nics(fabric: Fabric, nics: Mapping[str | None, list[Port]]) -> Iterator[bytes]:
+    for number, port in (each for ports in nics.values() for each in enumerate(ports)):
+        node = fabric.nodes[port.node]
+        in_root: dict[str, str | int] = {"node": ROOT_NODE, "home": node, "needs": "virtio_net"}
+        in_root["doing"] = f"give {port.node} its NIC"
+        yield op("adopt", device=machine.nic_folder(number), ifindex=port.ifindex, **in_root)
+        message = netlink.adopt(port.ifindex, port.device, port.link.mtu, FIRST_NODE_FD + node)
+        yield op("netlink", message=message, **in_root)
+        yield op("adopt", node=node, device=port.device, ifindex=port.ifindex)
+
+
+def create(setup: Setup, stop: threading.Event) -> VmBackend:
+    return VmBackend(setup, stop)

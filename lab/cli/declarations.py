@@ -1,0 +1,44 @@
+"""Has pytest call the scenarios for their plans, and runs none of them."""
+
+import contextlib
+import io
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from lab.cli import driver
+from lab.errors import InputError
+from lab.plan.scenario import Scenario
+from lab.plugin.selection import built_in_scenarios
+from lab.plugin.session import LabSession
+from lab.runner.request import Request
+
+
+class _Listener(LabSession):
+    def _run(self, config: pytest.Config) -> None:
+        pass
+
+    def heard(self, keyword: str) -> tuple[list[Scenario], dict[str, bytes]]:
+        if self.error:
+            raise self.error
+        everything = [scenario for held in self._held.values() for scenario in held.scenarios]
+        if planned := [scenario for scenario in everything if isinstance(scenario, Scenario)]:
+            return planned, self._contents
+        reasons = (f"{each.id}: {each.reasons[0]}" for each in everything if not isinstance(each, Scenario))
+        raise InputError(next(reasons, self._nothing_selected(keyword)))
+
+
+def declarations(
+    request: Request, paths: Sequence[Path] | None, keyword: str
+) -> tuple[list[Scenario], dict[str, bytes]]:
+    """One or more scenarios, and their packed files."""
+    listener, arguments = (
+        _Listener(request),
+        driver._arguments(paths or [built_in_scenarios()], keyword, None),
+    )
+    with mock.patch.dict(os.environ, driver._ISOLATION), contextlib.redirect_stdout(io.StringIO()):
+        pytest.main(arguments, plugins=[driver._Registrar(listener)])
+    return listener.heard(keyword)

@@ -40,16 +40,21 @@ def prompt(net: Any, fd: int, script: str | None) -> None:
 
     from mininet.cli import CLI
 
+    class Prompt(CLI):  # type: ignore[misc]
+        def onecmd(self, line: str) -> Any:
+            """A node's name comes before a command's, such as "switch"."""
+            return self.default(line) if self.parseline(line)[0] in net else super().onecmd(line)
+
     for device in (device for host in net.hosts for device in host.intfList()):
         device.updateAddr()
     CLI.readlineInited = True  # or it would leave a file in the user's home
     with open(0, closefd=False) as keyboard:
         if script is None:
-            CLI(net, stdin=keyboard)
+            Prompt(net, stdin=keyboard)
             return
         commands = os.memfd_create("commands")
         os.write(commands, script.encode())
-        CLI(net, stdin=keyboard, script=f"/proc/self/fd/{commands}")
+        Prompt(net, stdin=keyboard, script=f"/proc/self/fd/{commands}")
 
 
 def main() -> None:

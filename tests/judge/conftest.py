@@ -61,14 +61,21 @@ def side():
 
 @pytest.fixture
 def judge():
-    def run(baseline, candidate, policy="", **checks):
+    def run(baseline, candidate, policy="", control=None, real_time=False, **checks):
         plan = Plan(
             network=from_topo(Bottleneck()),
             workloads=(Bulk(sender="server", receiver="client", size=1),),
             **{"given": (Counted("TcpRetransSegs"),), "keeps": (Goodput(),), "never": ("sack-off",)} | checks,
         )
+        rules = {"alpha": 1e-4, "policy": Policy.parse(policy, "p.toml")}
         return Judgement(
-            "file::name[a]", plan, baseline, candidate, alpha=1e-4, policy=Policy.parse(policy, "p.toml")
+            "file::name[a]",
+            plan,
+            baseline,
+            candidate,
+            **rules,
+            control=control,
+            real_time=real_time or bool(control),
         )
 
     return run

@@ -1,0 +1,58 @@
+"""The bench's scheduling, with a backend that only notes what it is asked."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import pytest
+
+from lab import Bottleneck, Bulk
+from lab.errors import InputError
+from lab.evidence.block import Block
+from lab.evidence.trial import Trial
+from lab.runner.bench import Bench, Order
+
+
+class Notary:
+    def __init__(self, clock="real"):
+        self.clock, self.notes = clock, []
+
+    def run(self, plan, contents, target, seeds, on_trial):
+        for seed in seeds:
+            if (target, seed) == ("faulty", 2):
+                raise InputError("refused")
+            self.notes.append(target)
+            time.sleep(0.002)
+            self.notes.append(target)
+            on_trial(Trial(seed=seed, duration_s=0))
+        return Block(seeds=seeds)
+
+
+@pytest.fixture
+def play(plan_of):
+    def run(backend, targets, **options):
+        plan, _ = plan_of(Bottleneck(), Bulk(sender="server", receiver="client", size=1), **options)
+        with ThreadPoolExecutor(1) as pool:
+            orders = [Order(plan, {}, target, tuple(range(8))) for target in targets]
+            return Bench(backend, pool, mock.Mock()).submit_rivals(orders)
+
+    return run
+
+
+def test_rivals_take_turns_in_changing_order_and_never_overlap(play):
+    play(backend := Notary(), "abc")
+    assert backend.notes[::2] == backend.notes[1::2]
+    rounds = ["".join(backend.notes[at : at + 6 : 2]) for at in range(0, 48, 6)]
+    assert {"".join(sorted(each)) for each in rounds} == {"abc"}
+    assert len(set(rounds)) > 2
+
+
+def test_the_others_go_on_when_one_raises(play):
+    good, faulty = play(backend := Notary(), ["good", "faulty"])
+    assert (good.result().failure, str(faulty.exception())) == (None, "refused")
+    assert backend.notes.count("good") == 16
+
+
+def test_virtual_time_skips_a_plan_with_two_kernels(play):
+    (block,) = play(backend := Notary("virtual"), "a", kernels={"client": "host"})
+    assert (block.result().failure.kind, backend.notes) == ("skipped", [])

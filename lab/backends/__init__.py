@@ -53,7 +53,7 @@ class Borrower(Protocol):
     """A backend that boots nothing: its targets are kernels that already run."""
 
     def resolve(self, spec: str | None) -> Target:
-        """With the machine's own settings as its sysctls. None asks for the default, and any other kind raises."""
+        """With the machine's own settings as its sysctls. None asks for the default."""
 
 
 class Terminal(NamedTuple):

@@ -245,7 +245,7 @@ class Judgement:
                 )
 
     def _machine_failed_links(self, shared: list[str]) -> bool:
-        """In real time a busy moment can fail a link, and then what was measured is no verdict on a kernel."""
+        """In real time a busy moment can fail a link, and then the trials are no verdict on a kernel."""
         faults = self._candidate.link_faults
         if not shared and (not faults or any(map(self._candidate.always_fails, faults))):
             return False
@@ -254,8 +254,9 @@ class Judgement:
         for metric in self.verdict.metrics:
             metric.verdict = "inconclusive"
         for fault in shared or faults.values():
-            reason = f"this machine cannot deliver the topology: {fault}. Slow the links, or use a quieter machine."
+            reason = f"this machine cannot deliver the topology: {fault}"
             self._rule("inconclusive", reason, final=bool(shared) or len(self._candidate.blocks) > 1)
+        self.verdict.notes.append("slower links, a larger burst or a quieter machine may deliver it")
         return True
 
     def _compared(self) -> list[tuple[str, Measurement]]:

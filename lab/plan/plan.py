@@ -69,7 +69,7 @@ class Plan(Part, frozen=True, kw_only=True):
             self.require(host in self.network.hosts, f"kernels: {self._no_host(host)}")
         self.require(
             self.kernels.keys() != {*self.network.hosts} or UNDER_TEST in self.kernels.values(),
-            f'kernels: no host is left to run the kernel under test. Leave one out, or give it "{UNDER_TEST}".',
+            f'kernels: no host is left for the kernel under test. Leave one out, or give it "{UNDER_TEST}".',
         )
         for metric in self.keeps:
             metric.require(metric.of in (None, *names), f"no workload is named {metric.of!r}, only {names}")
@@ -88,7 +88,7 @@ class Plan(Part, frozen=True, kw_only=True):
         return msgspec.structs.replace(self, trials=trials, most_trials=most_trials)
 
     def with_kernels(self, kernels: dict[str, str]) -> "Plan":
-        return Plan(**msgspec.structs.asdict(self) | {"kernels": self.kernels | kernels})
+        return msgspec.structs.replace(self, kernels=self.kernels | kernels).as_stored()
 
     def as_stored(self) -> "Plan":
         """Through JSON and back, which checks every type. What runs is then exactly what a replay reads."""

@@ -62,7 +62,7 @@ class Bench:
         return self._pool.submit(self._run, order, lambda: None)
 
     def submit_rivals(self, orders: Sequence[Order]) -> list[Future[Block]]:
-        """Blocks that will be compared. In real time they take turns, so that a drifting machine favours none."""
+        """Blocks that will be compared. In real time they take turns, so that drift favours none."""
         if not self.real_time:
             return [self.submit(order) for order in orders]
         self.progress.expect(sum(len(order.seeds) for order in orders))

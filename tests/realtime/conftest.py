@@ -131,12 +131,12 @@ set -e
 mount -t tmpfs tmpfs /run; mkdir /run/sshd /run/home
 cp key host_key* key.pub /run/home; chmod 644 /run/home/key.pub
 echo 'echo Welcome' > /run/home/.bashrc
-printf '%s\\n' root:*:0:0::/run/home:/bin/bash guest:*:4711:4711::/run/home:/bin/sh sshd:*:99:99::/:/bin/false \\
-    > /run/passwd
-mount --bind /run/passwd /etc/passwd; mount --bind /dev/null /etc/shadow
+echo 'root:x:0:0::/run/home:/bin/bash' > /run/passwd; echo 'root:*:::::::' > /run/shadow
+echo 'guest:*:4711:4711::/run/home:/bin/sh' >> /run/passwd; echo 'sshd:*:99:99::/:/bin/false' >> /run/passwd
+mount --bind /run/passwd /etc/passwd; mount --bind /run/shadow /etc/shadow
 cd /; mount -t tmpfs tmpfs /tmp
-exec "$0" -D -e -f /dev/null -h /run/home/host_key -o AuthorizedKeysFile=/run/home/key.pub -o StrictModes=no \\
-    -o PasswordAuthentication=no -o KbdInteractiveAuthentication=no -o PidFile=none
+exec "$0" -D -e -f /dev/null -h /run/home/host_key -o AuthorizedKeysFile=/run/home/key.pub \\
+    -o StrictModes=no -o PasswordAuthentication=no -o KbdInteractiveAuthentication=no -o PidFile=none
 """
 
 
@@ -149,11 +149,16 @@ class Site:
     inventory: Path
 
     def argv(self, here, *arguments):
-        return [*self.one.enter, *here.argv("tcplab", *arguments, "--backend=ssh", "--inventory", self.inventory)]
+        return [
+            *self.one.enter,
+            *here.argv("tcplab", *arguments, "--backend=ssh", "--inventory", self.inventory),
+        ]
 
     def start(self, here, *arguments):
         pipe = subprocess.PIPE
-        return subprocess.Popen(self.argv(here, *arguments), cwd=here.path, stdout=pipe, stderr=pipe, text=True)
+        return subprocess.Popen(
+            self.argv(here, *arguments), cwd=here.path, stdout=pipe, stderr=pipe, text=True
+        )
 
     def tcplab(self, here, *arguments):
         with self.start(here, *arguments) as child:

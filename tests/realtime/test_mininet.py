@@ -1,4 +1,3 @@
-import os
 import signal
 from pathlib import Path
 from statistics import median
@@ -61,10 +60,12 @@ def test_a_killed_lab_leaves_nothing(root, here, mark, marked, eventually, death
         def test_long(lab):
             variable, value = {mark!r}.split("=")
             sleeper = Program(host="client", command=("sleep", "600"), environment={{variable: value}})
-            lab.check(Bottleneck(rtt="0s"), sleeper, given=Finishes(), keeps=CompletionTime(), deadline="600s")
+            lab.check(Bottleneck(), sleeper, given=Finishes(), keeps=CompletionTime(), deadline="600s")
     """
     before = state_of_the_host()
-    with here.start("tcplab", "run", here.write("test_long.py", scenario), "--backend=mininet", "--target=host") as lab:
+    with here.start(
+        "tcplab", "run", here.write("test_long.py", scenario), "--backend=mininet", "--target=host"
+    ) as lab:
         eventually(lambda: {"sleep", "bash", "tcplab-agent"} <= {*marked(mark)})
         lab.send_signal(death)
         lab.wait(60)
@@ -76,7 +77,9 @@ def test_a_killed_lab_leaves_nothing(root, here, mark, marked, eventually, death
 def test_a_users_topology_runs_unchanged_on_both_clocks(root, here, users_scenario, stock):
     goodputs = {}
     for backend, target in (("virtual", stock), ("mininet", "host")):
-        outcome = here.tcplab("run", users_scenario, "--backend", backend, "--target", target, "--trials=3", "--json")
+        outcome = here.tcplab(
+            "run", users_scenario, "--backend", backend, "--target", target, "--trials=3", "--json"
+        )
         assert outcome.code == 0, outcome
         goodputs[outcome.json["clock"]] = max(outcome.json["scenarios"][0]["metrics"][0]["candidate"])
     assert 15e6 < goodputs["virtual"] < 20e6
@@ -93,7 +96,7 @@ def test_a_gate_interleaves_three_arms_and_finds_a_regression(root, here):
         def test_far(lab):
             net = Bottleneck(fast="200Mbit", slow="100Mbit", rtt="10ms")
             transfer = Bulk(sender="server", receiver="client", size="300KB")
-            lab.check(net, transfer, given=Finishes(), keeps=Goodput(tolerance="30%"), trials=6, most_trials=24)
+            lab.check(net, transfer, given=Finishes(), keeps=Goodput(tolerance="30%"), most_trials=16)
     """
     here.write("small.conf", "net.ipv4.tcp_rmem = 4096 8192 8192\n")
     arguments = ["--backend=mininet", "--baseline=host", "--candidate=host", "--candidate-sysctl=small.conf"]
@@ -103,14 +106,19 @@ def test_a_gate_interleaves_three_arms_and_finds_a_regression(root, here):
     (metric,) = outcome.json["scenarios"][0]["metrics"]
     assert len(metric["noise"]["control"]) == len(metric["baseline"])
     assert "the baseline against itself" in outcome.text
-    stored = sorted(Path(outcome.json["run"]).glob("scenarios/*/*/trial-*"), key=lambda p: p.stat().st_mtime_ns)
+    stored = sorted(
+        Path(outcome.json["run"]).glob("scenarios/*/*/trial-*"), key=lambda p: p.stat().st_mtime_ns
+    )
     for at in range(0, len(stored), 3):
         assert {path.parent.name for path in stored[at : at + 3]} == {"baseline", "candidate", "control"}
     assert len(RunFolder.open(Path(outcome.json["run"])).scenarios()[0].arms) == 3
 
 
 def test_links_above_1g_are_shaped(on_mininet):
-    block = on_mininet(Bottleneck(fast="2Gbit", slow="2Gbit", rtt="0s"), Bulk(sender="server", receiver="client", size="50MB"))
+    block = on_mininet(
+        Bottleneck(fast="2Gbit", slow="2Gbit", rtt="0s"),
+        Bulk(sender="server", receiver="client", size="50MB"),
+    )
     assert [check.rate_bps for check in block.links] == pytest.approx([2e9] * len(block.links), rel=0.05)
     assert Goodput().measure(block.trials[0]) < 2e9
 
@@ -122,7 +130,8 @@ def test_a_link_that_the_machine_cannot_deliver_is_inconclusive(root, here):
         def test_too_fast(lab):
             net = Bottleneck(fast="400Gbit", slow="400Gbit", rtt="0s", offloads=False)
             transfer = Bulk(sender="server", receiver="client", size="100KB")
-            lab.check(net, transfer, Sysctl({"net.ipv4.tcp_sack": 0}), given=Finishes(), never=SackOff, trials=1)
+            no_sack = Sysctl({"net.ipv4.tcp_sack": 0})
+            lab.check(net, transfer, no_sack, given=Finishes(), never=SackOff, trials=1)
     """
     outcome = here.tcplab("run", here.write("test_fast.py", scenario), "--backend=mininet", "--target=host")
     assert (outcome.code, "this machine cannot deliver" in outcome.text) == (3, True), outcome
@@ -131,7 +140,9 @@ def test_a_link_that_the_machine_cannot_deliver_is_inconclusive(root, here):
 def test_delay_loss_and_events_work_as_in_virtual_time(on_mininet):
     net = Bottleneck(fast="1Gbit", slow="100Mbit", rtt="10ms", loss=Loss(segments=[3], toward="client"))
     requests = Requests(client="client", server="server", count=30)
-    (trial,) = on_mininet(net, requests, ChangeLink(("server", "switch"), delay="15ms", at="400ms"), keeps=Latency()).trials
+    (trial,) = on_mininet(
+        net, requests, ChangeLink(("server", "switch"), delay="15ms", at="400ms"), keeps=Latency()
+    ).trials
     latencies = trial.flows[0].latencies_s
     assert 0.010 < min(latencies) < 0.015
     assert 0.030 < min(latencies[-3:]) < 0.040
@@ -165,7 +176,7 @@ def test_a_scenarios_files_and_daemons_stay_inside(on_mininet, tmp_path, mark, m
     )
     (trial,) = on_mininet(Loopback(), program).trials
     assert trial.programs[0].output == "inside"
-    assert (os.listdir(tmp_path), marked(mark)) == ([], [])
+    assert (list(tmp_path.iterdir()), marked(mark)) == ([], [])
 
 
 def test_a_setting_of_the_whole_machine_is_refused(root, here, users_scenario):

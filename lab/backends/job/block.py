@@ -134,7 +134,7 @@ class BlockJob:
             ),
             *timeline.events(),
             op("finish"),
-            *(op("qdiscs", node=node) for node in nodes.values()),
+            *(op("qdiscs", node=node) for node in nodes.values() if not self.fabric.borrowed),
             self.read_counters(),
         ]
         return b"".join(steps)

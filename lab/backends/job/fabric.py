@@ -107,7 +107,7 @@ class Fabric:
         return near, far
 
     def splice_delay_lines(self) -> None:
-        """For a kernel without netem: each cable that delays gets a node in its middle (lab/agent/delay.c)."""
+        """For a kernel without netem: a cable that delays gets a node in its middle (lab/agent/delay.c)."""
         for port in self.ports[::2]:
             if port.delays or port.peer.delays:
                 name = f"delay line {port.ifindex}"

@@ -143,6 +143,8 @@ def failure(records: list[Record], target: Target, *, hosted: bool = False) -> F
     problem = f"could not {doing or 'run the trial'} ({call}: {os.strerror(code)})"
     if hosted and call == "sysctl" and code == errno.EROFS:
         return Failure(kind="skipped", message=f"skipped: the lab will not {doing}, as {MACHINE_WIDE}")
+    if hosted and call == "sysctl" and code == errno.EPERM:  # as for a restricted congestion control
+        return Failure(kind="skipped", message=f"skipped: this kernel does not let a namespace {doing}")
     if hosted and code == errno.EPERM:
         return Failure(kind="skipped", message=f"skipped: it needs root, as the agent {problem}")
     if hosted and code == errno.EADDRINUSE:

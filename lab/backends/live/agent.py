@@ -39,6 +39,7 @@ class Agent:
     ) -> None:
         self.target, self.place = target, place
         self.greeting: list[Record] = []
+        self._loss = "could not start"
         self._child, self._line, self._log, self._watch = child, line, log, watch
         self._frames, self._unread = records.Frames(), b""
         self._ready: list[bytes] = []
@@ -46,6 +47,7 @@ class Agent:
 
     def greet(self) -> None:
         self.greeting = self.next_frame()
+        self._loss = "lost"
 
     def send_job(self, job: bytes) -> None:
         if job:
@@ -116,7 +118,7 @@ class Agent:
         return GuestLost(Failure(kind="lab", message=message, console=failure.console))
 
     def _ended(self) -> GuestLost:
-        return self._failed(Failure(kind="lab", message=f"the lab lost its agent on {self.place}"))
+        return self._failed(Failure(kind="lab", message=f"the lab {self._loss} its agent on {self.place}"))
 
 
 @contextlib.contextmanager

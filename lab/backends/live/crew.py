@@ -33,7 +33,7 @@ class Crew:
         return list(frames.values())
 
     def _shares(self, steps: bytes) -> dict[Agent, list[bytes]]:
-        """An operation with no node is for all. A `home` sends one for a root namespace to that node's agent."""
+        """An operation with no node is for all. One in a root namespace names a node as its `home`."""
         shares: dict[Agent, list[bytes]] = {agent: [] for agent in self.agents}
         for _, content, whole in pairs(steps):
             fields = {name: value for name, value, _ in pairs(content)}

@@ -46,7 +46,7 @@ def running_kernel(spec: str) -> Target:
 
 
 def _machines_settings(agent: Agent) -> tuple[Setting, ...]:
-    """A new namespace starts from the kernel's defaults, which would hide what the machine has been set to."""
+    """A new namespace starts from the kernel's defaults, which would hide the machine's own settings."""
     steps = [op("read", node=ROOT_NODE, paths=strings(_INHERITED)), op("node", node=_NEW_NODE)]
     steps.append(op("read", node=_NEW_NODE, paths=strings(_INHERITED)))
     (frame,) = Crew(agent).play(b"".join(steps), GRACE_NS)

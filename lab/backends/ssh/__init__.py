@@ -74,8 +74,8 @@ class SshBackend(HostedBackend):
         for setting in target.sysctls:
             if not setting.path.startswith(("net/ipv4/tcp_", "net/core/")):
                 raise InputError(
-                    f"{setting.origin}: on a machine's own NICs the lab sets only net.ipv4.tcp_* and net.core.*, "
-                    f"which it can put back exactly, and not {setting.key}"
+                    f"{setting.origin}: on a machine's own NICs the lab sets only net.ipv4.tcp_* and "
+                    f"net.core.*, which it can put back exactly, and not {setting.key}"
                 )
         surveys = {}
         for host, login in logins.items():

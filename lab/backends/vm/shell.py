@@ -40,17 +40,18 @@ class Shell:
         programs = dict.fromkeys(str(path.parent) for path in packed if ".so" not in path.name)
         libraries = dict.fromkeys(str(path.parent) for path in packed if ".so" in path.name)
         environment = [f"PATH={':'.join([_NODES, *programs, _APPLETS])}", "HOME=/tmp", "TERM=vt100"]
-        start = (
-            f"busybox mkdir {_APPLETS}; busybox --install -s {_APPLETS}; cd; export LAB_TRIAL=$PPID; "
-            f"exec <>/dev/ttyS2 >&0 2>&0; stty 115200; setsid --ctty --wait bash {_COMMANDS if self._script is not None else ''}; "
-            "sleep 0.2"  # for the last of the output to leave
-        )
+        start = [
+            f"busybox mkdir {_APPLETS}; busybox --install -s {_APPLETS}",
+            "cd; export LAB_TRIAL=$PPID; exec <>/dev/ttyS2 >&0 2>&0; stty 115200",
+            "setsid --ctty --wait bash " + _COMMANDS * (self._script is not None),
+            "sleep 0.2",  # for the last of the output to leave
+        ]
         return b"".join(
             [
                 op(
                     "program",
                     node=ROOT_NODE,
-                    argv=strings([self._paths["bash"], "-c", start]),
+                    argv=strings([self._paths["bash"], "-c", "\n".join(start)]),
                     environment=strings([*environment, f"LD_LIBRARY_PATH={':'.join(libraries)}"]),
                     doing="start the shell",
                 ),

@@ -74,8 +74,9 @@ class Examination(Struct, kw_only=True):
 
 
 def packages() -> list[Package]:
+    """Those that a user may need, and not those of tcplab's own tests."""
     rows = (line.split() for line in PACKAGE_LIST.read_text().splitlines() if not line.startswith("#"))
-    return [Package(*row) for row in rows if row]
+    return [Package(*row) for row in rows if row and row[2] != "tests"]
 
 
 def examine() -> Examination:

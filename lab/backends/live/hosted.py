@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import hashlib
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -14,7 +15,7 @@ from lab.backends.job.ops import ROOT_NODE, op, strings
 from lab.backends.live.agent import Agent
 from lab.backends.live.backend import LiveBackend, skip
 from lab.backends.live.crew import Crew
-from lab.backends.live.stage import Stage, release_of
+from lab.backends.live.stage import Stage, read_file, release_of
 from lab.backends.virtual.guest import GuestLost
 from lab.errors import LabError
 from lab.evidence.block import Failure
@@ -81,12 +82,12 @@ class HostedBackend(LiveBackend):
         """See `lab.backends.Borrower`."""
 
     def examine(self, target: Target) -> Target:
-        """Asks a `running_kernel` for its release and its settings."""
+        """Asks a `running_kernel` for its release and its settings. Its banner stands in for its file."""
         try:
             with self.agent(target, b"") as agent:
-                return dataclasses.replace(
-                    target, release=release_of(agent), sysctls=_machines_settings(agent)
-                )
+                build = hashlib.sha256(read_file(agent, "/proc/version").encode()).hexdigest()
+                settings = _machines_settings(agent)
+                return dataclasses.replace(target, release=release_of(agent), sha256=build, sysctls=settings)
         except GuestLost as lost:
             raise LabError(lost.failure.message) from None
 

@@ -17,12 +17,15 @@ SHELL_LIMIT_NS = 30 * 86400 * 10**9
 
 _LINK_CHECKS = 4  # a link that was delivered once is not to blame for a moment's other work
 _WARM_UP_NS = 10**9
-_RELEASE = "/proc/sys/kernel/osrelease"
+
+
+def read_file(agent: Agent, path: str) -> str:
+    (frame,) = Crew(agent).play(op("read", node=ROOT_NODE, paths=strings([path])), GRACE_NS)
+    return records.files(frame, ROOT_NODE).get(path, "")
 
 
 def release_of(agent: Agent) -> str:
-    (frame,) = Crew(agent).play(op("read", node=ROOT_NODE, paths=strings([_RELEASE])), GRACE_NS)
-    return records.files(frame, ROOT_NODE).get(_RELEASE, "")
+    return read_file(agent, "/proc/sys/kernel/osrelease")
 
 
 @dataclass(kw_only=True)

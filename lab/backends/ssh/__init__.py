@@ -5,6 +5,7 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import threading
 from collections.abc import Iterator, Mapping
 from ipaddress import ip_address
@@ -59,7 +60,9 @@ class SshBackend(HostedBackend):
         for login in logins.values():
             self._kernels[login.name] = self.examine(running_kernel(f"ssh:{login.name}"))
         release = ", ".join(f"{host} {self._kernels[login.name].release}" for host, login in logins.items())
-        return dataclasses.replace(running_kernel(spec), release=release)
+        builds = "".join(self._kernels[login.name].sha256 for login in logins.values())
+        digest = hashlib.sha256(builds.encode()).hexdigest()
+        return dataclasses.replace(running_kernel(spec), release=release, sha256=digest)
 
     @contextlib.contextmanager
     def agent(self, target: Target, preparation: bytes) -> Iterator[Agent]:

@@ -16,6 +16,7 @@ from lab.backends import Backend, Borrower, Setup
 from lab.errors import InputError
 from lab.evidence.block import Block, Failure, Survey
 from lab.judge.policy import Policy
+from lab.plan.plan import UNDER_TEST
 from lab.plan.scenario import CONTROL, Arm, Scenario
 from lab.results.folder import RunFolder, check_writable
 from lab.results.manifest import Manifest, StoredTarget
@@ -102,6 +103,10 @@ def start(
         for _, files in wanted.values():  # a typo in the last file should not cost the first download
             read_sysctl_files(files)
         resolved = {key: resolve(bench.backend, *each, progress.say) for key, each in wanted.items()}
+        if request.backend == "vm":  # a typo in a host's kernel should cost no boot
+            others = {spec for each in scenarios for arm in each.arms for spec in arm.plan.kernels.values()}
+            for spec in sorted(others - {UNDER_TEST}):
+                targets.resolve(spec, say=progress.say)
         verb = "running on" if isinstance(bench.backend, Borrower) else "booting"
         progress.say(f"{verb} " + " and ".join(dict.fromkeys(target.release for target in resolved.values())))
         surveys = dict(zip(resolved, bench.survey(resolved.values()), strict=True))

@@ -60,9 +60,7 @@ def shell(request: Request, plan: Plan, contents: Mapping[str, bytes], say: Call
     target = resolve(backend, request.candidate, request.candidate_sysctls, say)
     keyboard = sys.stdin.fileno() if sys.stdin.isatty() else None
     script = sys.stdin.read() if keyboard is None else None
-    say(
-        f"on {target.release}. To run something on a host, name it first: {', '.join(plan.network.hosts)}"
-    )
+    say(f"on {target.release}. To run something on a host, name it first: {', '.join(plan.network.hosts)}")
     with contextlib.ExitStack() as stack:
         master, slave = os.openpty()
         stack.callback(os.close, master)

@@ -32,7 +32,7 @@ TRANSFER = Bulk(sender="server", receiver="client", size=1)
     ],
 )
 def test_a_target_of_another_kind(monkeypatch, backend, spec, message):
-    monkeypatch.setattr("lab.backends.ssh.session", None)
+    monkeypatch.setattr("lab.backends.ssh.log_in", None)
     with pytest.raises(InputError, match=message):
         resolve(
             backends.create(backends.Setup(name=backend, watchdog_s=1), threading.Event()), spec, (), print

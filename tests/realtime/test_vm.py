@@ -48,6 +48,15 @@ def test_a_6_1_client_downloads_from_a_6_12_server(here):
     assert kvm.known() is not None
 
 
+@pytest.mark.parametrize(
+    ("given", "message"), [("client=absent.deb", "does not exist"), ("clint=host", "no scenario has a host")]
+)
+def test_a_wrong_host_kernel_costs_no_boot(here, stock, given, message):
+    scenario = here.write("test_two.py", SCENARIO)
+    outcome = here.tcplab("run", scenario, "--backend=vm", "--target", stock, "--host-kernel", given)
+    assert (outcome.code, message in outcome.text, "booting" in outcome.text) == (2, True, False), outcome
+
+
 def test_a_kernel_that_panics_is_reported_with_its_console(stock, plan_of):
     backend = backends.create(backends.Setup(name="vm", watchdog_s=60), threading.Event())
     target = dataclasses.replace(targets.resolve(stock), cmdline=("rdinit=/absent",))

@@ -22,7 +22,7 @@ from lab.backends.live.hosted import HostedBackend, confirm_release, running_ker
 from lab.backends.live.stage import Stage
 from lab.backends.ssh import direct, inventory
 from lab.backends.ssh.inventory import Login
-from lab.backends.ssh.session import session
+from lab.backends.ssh.session import log_in
 from lab.errors import InputError
 from lab.evidence.block import Survey
 from lab.plan.plan import Plan
@@ -66,7 +66,7 @@ class SshBackend(HostedBackend):
 
     @contextlib.contextmanager
     def agent(self, target: Target, preparation: bytes) -> Iterator[Agent]:
-        with session(self._logins(target.spec)[_WHOLE], target, self.watch) as (agent, _):
+        with log_in(self._logins(target.spec)[_WHOLE], target, self.watch) as (agent, _):
             agent.send_job(preparation)
             yield agent
 
@@ -100,7 +100,7 @@ class SshBackend(HostedBackend):
         job, agents = BlockJob(plan, target), {}
         with contextlib.ExitStack() as stack:
             for host, login in logins.items():
-                agent, reached_at = stack.enter_context(session(login, target, self.watch))
+                agent, reached_at = stack.enter_context(log_in(login, target, self.watch))
                 confirm_release(agent, self._kernels[login.name].release)
                 job.fabric.borrowed[host] = _address(login, reached_at, ipv6=plan.network.ipv6)
                 agents[job.fabric.nodes[host]] = agent

@@ -29,7 +29,7 @@ head -c {size} >&3 && exec 3>&- && exec /proc/self/fd/4 --hosted
 
 
 @contextlib.contextmanager
-def session(login: Login, target: Target, watch: Watch) -> Iterator[tuple[Agent, str]]:
+def log_in(login: Login, target: Target, watch: Watch) -> Iterator[tuple[Agent, str]]:
     """The agent, and the address at which the machine took the connection."""
     program = initramfs.agent()
     script = " ".join(line.strip() + ";" * (not line.endswith("do")) for line in _START.strip().splitlines())

@@ -43,6 +43,7 @@ class VmBackend(LiveBackend):
         super().__init__(setup, stop)
         self.versions["qemu"] = qemu_version()
         self._hardware: Hardware | None = None
+        self._tried: Target | None = None  # on KVM
         self._resolve = functools.cache(targets.resolve)
 
     def _hardware_for(self, target: Target) -> Hardware:
@@ -54,6 +55,7 @@ class VmBackend(LiveBackend):
         return self._hardware
 
     def _try_kvm(self, target: Target) -> str:
+        self._tried = target
         hardware = Hardware(accelerator=machine.KVM, cpus=machine.usual_cpus())
         watch = dataclasses.replace(self.watch, watchdog_s=kvm.DEADLINE_S)
         try:
@@ -68,7 +70,8 @@ class VmBackend(LiveBackend):
         hardware = dataclasses.replace(self._hardware_for(target), terminal=terminal)
         with machine.launch(target, preparation, hardware, self.watch, "the guest") as agent:
             agent.greet()
-            kvm.remember(hardware.accelerator)
+            if target is self._tried:
+                kvm.remember(hardware.accelerator)
             yield agent
 
     @contextlib.contextmanager

@@ -31,23 +31,23 @@ def test_a_user_at_a_terminal(root, here, users_scenario, backend, prompt, relea
     target = ["--target=apt:linux-image-cloud-amd64"] * (backend == "vm")
     argv = here.argv("tcplab", "shell", users_scenario, "--backend", backend, *target)
 
-    def answer(keys, expected):
+    def answer(keys, *expected):
+        """Keys that come before the next prompt would go to the command that is still running."""
         os.write(master, keys)
         seen = b""
-        while expected not in seen:
-            assert select.select([master], [], [], 300)[0], seen
-            seen += os.read(master, 4096)
-        return seen.decode()
+        for words in expected:
+            while words not in seen:
+                assert select.select([master], [], [], 120)[0], seen
+                seen += os.read(master, 4096)
+            seen = seen.partition(words)[2]
 
     with subprocess.Popen(argv, cwd=here.path, stdin=slave, stdout=slave, stderr=slave) as shell:
         try:
             answer(b"", prompt)
-            answer(b"h1 uname -r\r", release.encode())
-            answer(b"s1 tc qdisc\r", b"rate 20Mbit")
-            answer(b"\r", prompt)
+            answer(b"h1 uname -r\r", release.encode(), prompt)
+            answer(b"s1 tc qdisc\r", b"rate 20Mbit", prompt)
             answer(b"h1 ping -c 100 h2\r", b"bytes from 198.18.")
-            answer(b"\x03", b"packets transmitted")  # Ctrl-C ends ping, and not the shell
-            answer(b"\r", prompt)
+            answer(b"\x03", b"packets transmitted", prompt)  # Ctrl-C ends ping, and not the shell
             os.write(master, b"exit\r")
             assert shell.wait(120) == 0
         finally:

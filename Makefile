@@ -23,7 +23,7 @@ demo:
 	@$(VENV)/bin/python scripts/demo.py
 
 setup:
-	@scripts/install-packages.sh $(TO_GATE) builds
+	@scripts/install-packages.sh $(TO_GATE) builds realtime
 	@scripts/install-venv.sh $(VENV) 'tox>=4.21,<5'
 
 test: setup

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from lab.cli import bisect, cache, diagnose, doctor, history, kernel, measure, options, report, stats
+from lab.cli import bisect, cache, diagnose, doctor, history, kernel, measure, options, report, shell, stats
 from lab.errors import LabError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -40,6 +40,7 @@ app.command(epilog=report.EXAMPLE)(report.report)
 app.command(epilog="Example: tcplab history --target 'apt:*' --check")(history.history)
 app.command(epilog="Example: tcplab bisect --source ~/linux --good v6.1 --bad v6.2 -k splice")(bisect.bisect)
 app.command(epilog=diagnose.EXAMPLE)(diagnose.diagnose)
+app.command(epilog=shell.EXAMPLE)(shell.shell)
 app.command(epilog="Example: tcplab doctor --json")(doctor.doctor)
 app.add_typer(kernel.app, name="kernel")
 app.add_typer(stats.app, name="stats")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 
 # The kernel derives these from the memory that it leaves free, so any two builds differ a little.
 _SIZED_BY_MEMORY = ("tcp_mem", "udp_mem", "inet_peer_threshold")
@@ -23,9 +24,19 @@ def _alike(key: str, old: str, new: str) -> bool:
 def in_sysctls(old: Mapping[str, str], new: Mapping[str, str], origins: Mapping[str, str]) -> list[str]:
     """`origins` has the file and line of each setting that was written down. Those come first."""
     changed = [key for key in old if key in new and not _alike(key, old[key], new[key])]
+    by_glob = {key: origin for glob, origin in origins.items() for key in changed if fnmatchcase(key, glob)}
+    origins = {**by_glob, **origins}
     return [
         f"{key}: {old[key]} -> {new[key]}" + (f" ({origins[key]})" if key in origins else "")
         for key in sorted(changed, key=lambda key: key not in origins)
+    ]
+
+
+def in_boot_settings(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    """Each has an image's kernel parameters, module rules and scripts, with their file and line."""
+    return [
+        *(f"only the candidate: {text} ({origin})" for text, origin in new.items() if text not in old),
+        *(f"only the baseline: {text} ({origin})" for text, origin in old.items() if text not in new),
     ]
 
 

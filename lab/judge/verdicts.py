@@ -78,7 +78,7 @@ class RunVerdict(Struct, kw_only=True):
     clock: str
     kernels: dict[str, str]  # each target, as its spec and the release that ran
     scenarios: list[ScenarioVerdict]
-    differences: list[str] = []  # in effective sysctls, from baseline to candidate
+    differences: list[str] = []  # in effective sysctls and an image's boot settings
     config_differences: list[str] = []
     warnings: list[str] = []
 

@@ -166,7 +166,7 @@ def run(verdict: RunVerdict) -> Group:
         lines += [_heading(each), _indent(*_details(each), *_console(console)), *_rerun(each)]
     lines.append(Text())
     lines += [text(f"{role}: {kernel}") for role, kernel in verdict.kernels.items()]
-    lines += _listing("sysctls that differ:", verdict.differences)
+    lines += _listing("settings that differ:", verdict.differences)
     if verdict.verdict == "regression":
         lines += _listing("kernel options that differ:", verdict.config_differences)
     lines += [text(f"warning: {warning}", "yellow") for warning in verdict.warnings]

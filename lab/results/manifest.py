@@ -10,6 +10,7 @@ from lab.judge.policy import Policy
 from lab.judge.verdicts import FORMAT
 from lab.targets import Target
 from lab.targets.sysctl import Setting
+from lab.targets.target import BootSetting
 
 Command = Literal["gate", "run", "reproduce"]
 
@@ -22,6 +23,7 @@ class StoredTarget(Struct, kw_only=True):
     cmdline: tuple[str, ...]
     settings: tuple[Setting, ...]
     survey: Survey
+    boot_settings: tuple[BootSetting, ...] = ()
 
     @classmethod
     def of(cls, target: Target, survey: Survey) -> "StoredTarget":
@@ -33,6 +35,7 @@ class StoredTarget(Struct, kw_only=True):
             cmdline=target.cmdline,
             settings=target.sysctls,
             survey=survey,
+            boot_settings=target.boot_settings,
         )
 
 

@@ -156,8 +156,10 @@ def _differences(folder: RunFolder) -> tuple[list[str], list[str]]:
         return [], []
     old, new = folder.manifest.targets["baseline"], folder.manifest.targets["candidate"]
     origins = {setting.key: setting.origin for setting in (*old.settings, *new.settings)}
+    at_boot = ({setting.text: setting.origin for setting in side.boot_settings} for side in (old, new))
     return (
-        differences.in_sysctls(old.survey.sysctls, new.survey.sysctls, origins),
+        differences.in_sysctls(old.survey.sysctls, new.survey.sysctls, origins)
+        + differences.in_boot_settings(*at_boot),
         differences.in_config(folder.config("baseline"), folder.config("candidate")),
     )
 

@@ -75,15 +75,25 @@ def resolve(backend: Backend, spec: str | None, files: Sequence[Path], say: Call
 
 
 def _settle_rejections(surveys: dict[str, Survey], resolved: dict[str, Target]) -> None:
-    """A refused setting is the user's mistake, unless the baseline takes the very same."""
+    """A refused setting fails a candidate if the baseline takes the very same.
+
+    Otherwise it is the user's mistake, or in an image, which would boot on, one more warning.
+    """
     baseline = resolved.get("baseline")
     taken = {f"{setting.key} = {setting.value}" for setting in baseline.sysctls} if baseline else set()
+    taken -= surveys["baseline"].rejected.keys() if baseline else set()
     for key, survey in surveys.items():
+        in_image = {f"{each.key} = {each.value}" for each in resolved[key].sysctls if each.from_image}
+        warnings, failure = [*resolved[key].warnings, *survey.warnings], survey.failure
         for setting, why in survey.rejected.items():
             problem = f"the kernel rejects {setting} ({why})"
-            if key != "candidate" or setting not in taken:
+            if key == "candidate" and setting in taken:
+                failure = Failure(kind="missing-feature", message=problem)
+            elif setting in in_image:
+                warnings.append(problem)
+            else:
                 raise InputError(f"{resolved[key].spec}: {problem}")
-            surveys[key] = replace(survey, failure=Failure(kind="missing-feature", message=problem))
+        surveys[key] = replace(survey, warnings=tuple(warnings), failure=failure)
 
 
 @contextlib.contextmanager

@@ -32,8 +32,6 @@ def resolve(
     if sysctl_files and not sysctls:
         say(f"warning: there are no settings in {', '.join(map(str, sysctl_files))}")
     target = _kernel(spec, say)
-    for warning in target.warnings:
-        say(f"warning: {spec}: {warning}")
     return replace(target, sysctls=on_top(target.sysctls, sysctls))
 
 

@@ -26,6 +26,7 @@ net.ipv4.tcp_syncookies = 1
 net.ipv4.tcp_tw_recycle = 0
 kernel.exec-shield = 1
 kernel.kptr_restrict = 2
+net.ipv4.tcp_ecn = on
 """
 
 
@@ -106,11 +107,18 @@ def test_ordinary_hardening_passes_and_the_images_settings_reach_the_guest(debia
         "etc/modprobe.d/hard.conf": b"install sctp /bin/true\noptions nf_conntrack acct=1\n",
         "etc/modules-load.d/firewall.conf": b"nf_conntrack\n",
     }
-    outcome = gate(debian({}).name, debian(hardening, "thash_entries=4096 audit=1").name, "--json")
+    hard = debian(hardening, "thash_entries=4096 audit=1").name
+    outcome = gate(debian({}).name, hard, "--json")
     assert outcome.code == 0, outcome
     lacking = [warning.split()[-1] for warning in outcome.json["warnings"] if "this kernel has no" in warning]
     assert lacking == ["net.ipv4.tcp_tw_recycle", "kernel.exec-shield"]
-    assert "the guest boots without audit=1" in outcome.text
+    warnings, differences = ("\n".join(outcome.json[key]) for key in ("warnings", "differences"))
+    assert "the guest boots without audit=1" in warnings
+    assert "the kernel rejects net.ipv4.tcp_ecn = on" in warnings
+    assert f"eth0.rp_filter: 0 -> 1 ({hard}:/etc/sysctl.d/99-hard.conf:4)" in differences
+    assert f"candidate: kernel parameter thash_entries=4096 ({hard}:/boot/grub/grub.cfg:2)" in differences
+    assert f"candidate: options nf_conntrack acct=1 ({hard}:/etc/modprobe.d/hard.conf:2)" in differences
+    assert "kernel parameter ro" not in differences
 
     survey = json.loads(Path(outcome.json["run"], "run.json").read_text())["targets"]["candidate"]["survey"]
     assert "thash_entries=4096" in survey["cmdline"]

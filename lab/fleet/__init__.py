@@ -1,0 +1,39 @@
+"""Blocks of trials run on other machines. Targets, the judge and the run's folder stay at home."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+
+from lab import process
+from lab.backends import Setup
+from lab.errors import InputError
+from lab.fleet.address import read_addresses
+from lab.fleet.backend import Fleet
+from lab.fleet.connection import Connection
+from lab.fleet.messages import source_digest
+from lab.fleet.roster import Roster
+from lab.runner.request import guests
+
+
+@contextlib.contextmanager
+def open_fleet(
+    workers: Sequence[str], setup: Setup, stop: threading.Event, jobs: int | None, say: Callable[[str], None]
+) -> Iterator[Fleet]:
+    """`jobs` is the number of guests on each worker that does not state its own."""
+    if setup.name != "virtual":
+        raise InputError(
+            f"workers run only the virtual backend, not {setup.name!r}: in real time, each machine would "
+            "give other figures. Leave out --backend, or the workers."
+        )
+    addresses, guests_each = read_addresses(workers), None if jobs is None else guests(jobs)
+    if any(address.argv[0] == "ssh" for address in addresses):
+        process.require("ssh")
+    with contextlib.ExitStack() as stack:
+        connections = [Connection(address, watchdog_s=setup.watchdog_s, stop=stop) for address in addresses]
+        for connection in connections:
+            stack.callback(connection.close)
+        stack.callback(stop.set)  # so that all of them end side by side
+        source = source_digest()
+        for connection in connections:
+            connection.settled.wait()
+        yield Fleet(Roster(connections, source, guests_each, stop, say), source, setup, stop)

@@ -1,14 +1,19 @@
 ---
-# ansible-playbook -i HOST, playbooks/prepare.yml
+# Installs the system packages, and this checkout's tcplab in /opt/tcplab. The machine can then be a worker.
+#   ansible-playbook -i HOST, playbooks/prepare.yml
 # To leave out the kernel build tools, add: -e '{"tcplab_without": ["builds"]}'
 - name: Prepare a machine for tcplab
   hosts: all
   gather_subset: [min]
+  become: false
   vars:
-    tcplab_without: []
+    prefix: "{{ tcplab_prefix | default('/opt/tcplab') }}"
+    as_root: "{{ tcplab_become | default(ansible_facts.user_uid != 0) }}"
+    left_out: "{{ tcplab_without | default([]) + ['tests'] }}"
+    checkout: "{{ playbook_dir | dirname }}"
     # Each row: a package, what shows that it is there, what needs it.
-    tcplab_rows: >-
-      {{ lookup('ansible.builtin.file', playbook_dir ~ '/../lab/packages.txt').splitlines()
+    rows: >-
+      {{ lookup('ansible.builtin.file', checkout ~ '/lab/packages.txt').splitlines()
          | select('match', '[a-z0-9]') | map('split') | list }}
   tasks:
     - name: Refuse a machine that the lab cannot run on
@@ -22,9 +27,44 @@
         quiet: true
 
     - name: Install the lab's packages, and the package lists that apt targets need
-      become: "{{ ansible_facts.user_uid != 0 }}"
+      become: "{{ as_root }}"
       ansible.builtin.apt:
-        name: "{{ tcplab_rows | rejectattr(2, 'in', tcplab_without) | map('first') | list }}"
+        name: "{{ rows | rejectattr(2, 'in', left_out) | map('first') | list }}"
         state: present
         install_recommends: false
         update_cache: true
+        lock_timeout: 300
+
+    # The same source gives the same wheel, so this is no change to any host.
+    - name: Build the wheel here  # noqa: run-once[task]
+      when: tcplab_wheel is undefined
+      delegate_to: localhost
+      run_once: true
+      check_mode: false
+      changed_when: false
+      register: built
+      vars:
+        ansible_become: false
+        own_python: "{{ checkout }}/.venv/bin/python"
+      ansible.builtin.command:
+        argv:
+          - "{{ own_python if own_python is file else ansible_playbook_python }}"
+          - -m
+          - pip
+          - wheel
+          - --no-deps
+          - --wheel-dir={{ checkout }}/dist
+          - "{{ checkout }}"
+
+    - name: Install tcplab
+      ansible.builtin.import_tasks: tasks/install-wheel.yml
+      become: "{{ as_root }}"
+      vars:
+        built_name: "{{ built.stdout | regex_search('tcplab-\\S+\\.whl') }}"
+        wheel: "{{ tcplab_wheel if tcplab_wheel is defined else checkout ~ '/dist/' ~ built_name }}"
+
+    - name: Check that a gate can run
+      when: "'scenarios' not in left_out"
+      ansible.builtin.command:
+        argv: ["{{ prefix }}/bin/tcplab", doctor]
+      changed_when: false

@@ -1,0 +1,71 @@
+"""The Debian image, running. Its only way in or out is ssh, forwarded from 127.0.0.1."""
+
+import contextlib
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks import debian_image
+from lab import process
+from lab.errors import LabError
+
+_BOOT_S = 900
+
+
+@dataclass(frozen=True)
+class Vm:
+    folder: Path
+    inventory: Path  # Ansible's; the machine is called `vm`
+    ssh_config: Path  # likewise
+
+    def run(self, command: str, *, check: bool = True) -> str:
+        return process.run(["ssh", "-F", self.ssh_config, "vm", command], timeout_s=1800, check=check).stdout
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+@contextlib.contextmanager
+def running(folder: Path) -> Iterator[Vm]:
+    """Boots the copy of the image in `folder`, made if need be. Its console goes to console.log there."""
+    image, disk = debian_image.image(), folder / "disk.qcow2"
+    port, key = _free_port(), image / debian_image.KEY
+    vm = Vm(folder, folder / "inventory.ini", folder / "ssh_config")
+    vm.ssh_config.write_text(
+        f"Host vm\nHostName 127.0.0.1\nPort {port}\nUser admin\nIdentityFile {key}\nIdentitiesOnly yes\n"
+        f"UserKnownHostsFile {folder}/known_hosts\nStrictHostKeyChecking accept-new\nConnectTimeout 60\n"
+        "KexAlgorithms curve25519-sha256\n"  # the default takes seconds under emulation
+    )
+    vm.inventory.write_text(
+        f"vm ansible_ssh_common_args='-F {vm.ssh_config}' ansible_python_interpreter=/usr/bin/python3\n"
+    )
+    if is_new := not disk.exists():
+        backing = ("-b", image / debian_image.DISK, "-F", "raw")
+        process.run(["qemu-img", "create", "-f", "qcow2", *backing, disk], timeout_s=60)
+    argv = [
+        *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem", "-m", "2048", "-smp", "1"),
+        *("-nodefaults", "-display", "none", "-vga", "std", "-serial", f"file:{folder}/console.log"),
+        *("-drive", f"if=none,id=disk,file={disk},cache=unsafe", "-device", "nvme,drive=disk,serial=1"),
+        *("-drive", f"if=virtio,file={debian_image.wheels()},format=raw,readonly=on"),
+        *("-nic", f"user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:22"),
+        *("-device", "virtio-rng-pci"),
+    ]
+    with (folder / "qemu.log").open("wb") as log, process.spawn(argv, stdout=log, stderr=log) as qemu:
+        deadline = time.monotonic() + _BOOT_S
+        while not vm.run("echo up", check=False):
+            if qemu.poll() is not None or time.monotonic() > deadline:
+                raise LabError(f"the VM did not come up. Its console.log and qemu.log are in {folder}.")
+            time.sleep(2)
+        if is_new:
+            vm.run("sudo update-grub")
+        try:
+            yield vm
+        finally:  # so that the disk can be booted again
+            vm.run("sudo systemctl poweroff --force", check=False)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                qemu.wait(60)

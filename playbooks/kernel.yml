@@ -1,0 +1,55 @@
+---
+# Installs a kernel and boots it once through GRUB. It becomes the default only if it comes up and verifies.
+#   ansible-playbook -i HOST, playbooks/kernel.yml -e tcplab_kernel=linux-image-6.12-cloud-amd64
+#   ansible-playbook -i HOST, playbooks/kernel.yml -e tcplab_kernel=$PWD/linux-image-test.deb
+- name: Boot another kernel
+  hosts: all
+  gather_subset: [min]
+  become: "{{ ansible_facts.user_uid | default(0) != 0 }}"
+  vars:
+    debs: "{{ tcplab_kernel.split(',') | select('search', '\\.deb$') | list }}"
+    spool: /var/cache/tcplab-kernel
+    sent_debs: "{{ debs | map('basename') | map('regex_replace', '^', spool ~ '/') | list }}"
+    release: "{{ found.stdout_lines[0] }}"
+    fallback_s: "{{ tcplab_fallback_seconds | default(300) | int }}"
+  tasks:
+    - name: Refuse what could not fall back
+      ansible.builtin.assert:
+        that:
+          - tcplab_kernel | default('') | length > 0
+          - ansible_facts.os_family == 'Debian'
+          - ansible_facts.service_mgr == 'systemd'
+          - ansible_connection != 'local'
+        fail_msg: >-
+          Set tcplab_kernel to an apt package or to .deb files.
+          The machine must be another than this one, and run Debian or Ubuntu with systemd and GRUB.
+        quiet: true
+
+    - name: Find the running kernel in GRUB's menu
+      ansible.builtin.script: files/grub-entry {{ ansible_facts.kernel | quote }}
+      register: old_entry
+      changed_when: false
+      check_mode: false
+
+    - name: Send the packages
+      ansible.builtin.copy:
+        src: "{{ item | realpath }}"
+        dest: "{{ spool }}/"
+        mode: "0644"
+      loop: "{{ debs }}"
+
+    - name: Update the package lists
+      ansible.builtin.apt:
+        update_cache: true
+        lock_timeout: 300
+      changed_when: false
+
+    - name: Find the new kernel's release
+      ansible.builtin.script: files/kernel-release {{ (sent_debs or [tcplab_kernel]) | map('quote') | join(' ') }}
+      register: found
+      changed_when: false
+      check_mode: false
+
+    - name: Try it
+      when: release != ansible_facts.kernel
+      ansible.builtin.import_tasks: tasks/try-kernel.yml

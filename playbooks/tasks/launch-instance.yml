@@ -1,0 +1,68 @@
+---
+- name: Make a key for this launch alone
+  when: tcplab_ami_key is undefined
+  ansible.builtin.command:
+    argv: [ssh-keygen, -q, -t, ed25519, -N, "", -f, "{{ key }}"]
+    creates: "{{ key }}"
+
+- name: Give its public half to EC2
+  ansible.builtin.command:
+    argv: "{{ ec2 + ['import-key-pair', '--key-name', launch, '--public-key-material', 'fileb://' ~ key ~ '.pub'] }}"
+  changed_when: true
+
+- name: Start the instance
+  vars:
+    request:
+      ImageId: "{{ tcplab_ami }}"
+      InstanceType: "{{ tcplab_instance_type | default('c6i.xlarge') }}"
+      MinCount: 1
+      MaxCount: 1
+      KeyName: "{{ launch }}"
+      ClientToken: "{{ launch }}"
+      SubnetId: "{{ tcplab_subnet }}"
+      SecurityGroupIds: ["{{ tcplab_security_group }}"]
+      InstanceInitiatedShutdownBehavior: terminate
+      TagSpecifications:
+        - ResourceType: instance
+          Tags: [{Key: Name, Value: "{{ launch }}"}]
+    # If this playbook is killed, the instance ends itself.
+    user_data: |
+      #!/bin/sh
+      shutdown -P +{{ minutes + 30 }}
+  ansible.builtin.command:
+    argv: "{{ ec2 + ['run-instances', '--cli-input-json', request | to_json, '--user-data', user_data] }}"
+  register: launched
+  changed_when: true
+
+- name: Wait for its address
+  vars:
+    field: "{{ 'PrivateIpAddress' if tcplab_ami_private | default(false) | bool else 'PublicIpAddress || PrivateIpAddress' }}"
+    instance: "{{ (launched.stdout | from_json).Instances[0].InstanceId }}"
+    query: "Reservations[].Instances[] | [?State.Name == 'running'] | [0] | {{ field }}"
+  ansible.builtin.command:
+    argv: "{{ ec2 + ['describe-instances', '--instance-ids', instance, '--query', query] }}"
+  register: described
+  until: described.rc == 0 and described.stdout != 'null'
+  retries: 60
+  delay: 5
+  changed_when: false
+
+- name: Wait for ssh, and for the image's own set-up
+  ansible.builtin.command:
+    argv: "{{ ssh + ssh_options.split() + ['-i', key, '-p', ssh_port, '-l', tcplab_ami_user, address, settle] }}"
+  vars:
+    ssh: [timeout, "600", ssh, -o, BatchMode=yes, -o, ConnectTimeout=20]
+    settle: cloud-init status --wait >/dev/null 2>&1; true
+  register: reached
+  until: reached.rc == 0
+  retries: "{{ tcplab_ami_ssh_tries | default(60) | int }}"
+  delay: 5
+  changed_when: false
+
+- name: Write its inventory
+  ansible.builtin.copy:
+    dest: "{{ scratch.path }}/inventory.ini"
+    mode: "0600"
+    content: >
+      {{ tcplab_ami }} ansible_host={{ address }} ansible_port={{ ssh_port }} ansible_user={{ tcplab_ami_user }}
+      ansible_ssh_private_key_file={{ key | realpath | quote }} ansible_ssh_common_args={{ ssh_options | quote }}

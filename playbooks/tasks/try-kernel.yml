@@ -1,0 +1,110 @@
+---
+# First, since GRUB would otherwise prefer the newest kernel as soon as it is installed.
+- name: Make the running kernel the default
+  ansible.builtin.command:
+    argv: [grub-set-default, "{{ old_entry.stdout | trim }}"]
+  changed_when: true
+
+- name: Have GRUB follow that default, and a panic end in a reboot
+  ansible.builtin.copy:
+    dest: /etc/default/grub.d/zz-tcplab.cfg
+    mode: "0644"
+    content: |
+      # Written by tcplab's kernel.yml.
+      GRUB_DEFAULT=saved
+      GRUB_SAVEDEFAULT=false
+      GRUB_RECORDFAIL_TIMEOUT=5
+      GRUB_CMDLINE_LINUX="$GRUB_CMDLINE_LINUX panic=10"
+
+- name: Write GRUB's menu
+  ansible.builtin.command: update-grub
+  changed_when: true
+
+- name: Install the kernel
+  ansible.builtin.command:
+    argv: "{{ ['apt-get', 'install', '--yes', '--no-install-recommends', '--no-remove', '-oDPkg::Lock::Timeout=300'] + wanted }}"
+  environment:
+    DEBIAN_FRONTEND: noninteractive
+  vars:
+    # Two builds often have one version. The apt module would keep the first.
+    wanted: "{{ ['--reinstall', '--allow-downgrades'] + sent_debs if debs else [tcplab_kernel, found.stdout_lines[1]] }}"
+  changed_when: true
+
+- name: Find it in GRUB's menu
+  ansible.builtin.script: files/grub-entry {{ release | quote }}
+  register: new_entry
+  changed_when: false
+
+- name: Boot it once
+  when: not ansible_check_mode
+  block:
+    - name: Write a timer that reboots a kernel which comes up, but cannot be reached
+      ansible.builtin.template:
+        src: "{{ item }}.j2"
+        dest: /etc/systemd/system/{{ item }}
+        mode: "0644"
+      loop: [tcplab-fallback.service, tcplab-fallback.timer]
+
+    - name: Enable the timer
+      ansible.builtin.command: systemctl enable tcplab-fallback.timer  # noqa: command-instead-of-module
+      changed_when: true
+
+    - name: Choose the kernel for the next boot only
+      ansible.builtin.command:
+        argv: [grub-reboot, "{{ new_entry.stdout | trim }}"]
+      changed_when: true
+
+    - name: Reboot, and wait for either kernel
+      ansible.builtin.reboot:
+        reboot_timeout: "{{ 3 * fallback_s }}"
+        connect_timeout: 60
+
+    - name: Ask which kernel came up
+      ansible.builtin.command: uname -r
+      register: booted
+      changed_when: false
+      failed_when: booted.stdout != release
+
+    - name: Stop the timer
+      ansible.builtin.systemd_service:
+        name: tcplab-fallback.timer
+        state: stopped
+
+    - name: Verify it
+      ansible.builtin.command:
+        argv: [timeout, "{{ fallback_s }}", sh, -c, "{{ tcplab_verify | default('ip -o link show up | grep -qv LOOPBACK') }}"]
+      changed_when: false
+
+    - name: Make it the default
+      ansible.builtin.command:
+        argv: [grub-set-default, "{{ new_entry.stdout | trim }}"]
+      changed_when: true
+
+  rescue:
+    - name: Withdraw the choice, if GRUB has not used it
+      ansible.builtin.command: grub-editenv - unset next_entry
+      changed_when: true
+
+    - name: Leave a kernel that came up, but did not verify
+      when: booted.stdout | default('') == release
+      ansible.builtin.reboot:
+        reboot_timeout: "{{ 3 * fallback_s }}"
+        connect_timeout: 60
+
+    - name: Ask which kernel runs now
+      ansible.builtin.command: uname -r
+      register: fell_back
+      changed_when: false
+
+    - name: Report the fall back
+      ansible.builtin.fail:
+        msg: >-
+          {{ release }} {{ 'failed its verification' if booted.stdout | default('') == release else 'did not come up' }}.
+          The machine runs {{ fell_back.stdout }}.
+
+  always:
+    - name: Remove the timer
+      ansible.builtin.file:
+        path: /etc/systemd/system/{{ item }}
+        state: absent
+      loop: [timers.target.wants/tcplab-fallback.timer, tcplab-fallback.timer, tcplab-fallback.service]

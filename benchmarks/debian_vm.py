@@ -1,6 +1,7 @@
 """The Debian image, running. Its only way in or out is ssh, forwarded from 127.0.0.1."""
 
 import contextlib
+import shutil
 import socket
 import subprocess
 import time
@@ -33,8 +34,13 @@ def _free_port() -> int:
 @contextlib.contextmanager
 def running(folder: Path) -> Iterator[Vm]:
     """Boots the copy of the image in `folder`, made if need be. Its console goes to console.log there."""
-    image, disk = debian_image.image(), folder / "disk.qcow2"
-    port, key = _free_port(), image / debian_image.KEY
+    disk, key = folder / "disk.qcow2", folder / debian_image.KEY
+    if is_new := not disk.exists():
+        image = debian_image.image()
+        shutil.copy(image / debian_image.KEY, key)
+        backing = ("-b", image / debian_image.DISK, "-F", "raw")
+        process.run(["qemu-img", "create", "-f", "qcow2", *backing, disk], timeout_s=60)
+    wheels, port = debian_image.wheels(), _free_port()
     vm = Vm(folder, folder / "inventory.ini", folder / "ssh_config")
     vm.ssh_config.write_text(
         f"Host vm\nHostName 127.0.0.1\nPort {port}\nUser admin\nIdentityFile {key}\nIdentitiesOnly yes\n"
@@ -44,14 +50,12 @@ def running(folder: Path) -> Iterator[Vm]:
     vm.inventory.write_text(
         f"vm ansible_ssh_common_args='-F {vm.ssh_config}' ansible_python_interpreter=/usr/bin/python3\n"
     )
-    if is_new := not disk.exists():
-        backing = ("-b", image / debian_image.DISK, "-F", "raw")
-        process.run(["qemu-img", "create", "-f", "qcow2", *backing, disk], timeout_s=60)
     argv = [
         *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem", "-m", "2048", "-smp", "1"),
         *("-nodefaults", "-display", "none", "-vga", "std", "-serial", f"file:{folder}/console.log"),
-        *("-drive", f"if=none,id=disk,file={disk},cache=unsafe", "-device", "nvme,drive=disk,serial=1"),
-        *("-drive", f"if=virtio,file={debian_image.wheels()},format=raw,readonly=on"),
+        *("-drive", f"if=none,id=disk,file={disk},cache=unsafe"),
+        *("-device", "nvme,drive=disk,serial=1,bootindex=0"),
+        *("-drive", f"if=virtio,file={wheels},format=raw,readonly=on"),
         *("-nic", f"user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:22"),
         *("-device", "virtio-rng-pci"),
     ]

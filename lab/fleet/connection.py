@@ -59,7 +59,7 @@ class _Stream:
         data = bytearray()
         while len(data) < size:
             if not (piece := self._end.recv(min(size - len(data), 2**20))):
-                raise EOFError
+                raise EOFError("the worker closed its end")
             data += piece
             self.heard = True
         return bytes(data)
@@ -172,7 +172,9 @@ class Connection:
                 return
             self.greeting = greeting
             self.settled.set()
-            for _beat in self._control:
+            for beat in self._control:
+                if beat is not None:
+                    self.drop(f"it failed: {beat['unprepared']}")
                 self._control.send(None)
         except AssertionError:  # execnet's way to say that the first byte was not its own
             self.drop("its shell prints text at login, where none may come. Silence it for `ssh HOST true`.")

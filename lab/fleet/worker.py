@@ -124,7 +124,7 @@ def serve(control: Channel, *, watchdog_s: float, silence_s: float) -> None:
                 )
                 orders[-1].start()
             silent_s = 0
-        except Channel.TimeoutError:
+        except control.TimeoutError:  # of the execnet that home sent, not of the one installed here
             silent_s = 0 if heard.is_set() else silent_s + messages.BEAT_S
             heard.clear()
         except EOFError:

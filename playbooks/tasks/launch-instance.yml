@@ -38,9 +38,9 @@
   vars:
     field: "{{ 'PrivateIpAddress' if tcplab_ami_private | default(false) | bool else 'PublicIpAddress || PrivateIpAddress' }}"
     instance: "{{ (launched.stdout | from_json).Instances[0].InstanceId }}"
-    query: "Reservations[].Instances[] | [?State.Name == 'running'] | [0] | {{ field }}"
+    selection: "Reservations[].Instances[] | [?State.Name == 'running'] | [0] | {{ field }}"
   ansible.builtin.command:
-    argv: "{{ ec2 + ['describe-instances', '--instance-ids', instance, '--query', query] }}"
+    argv: "{{ ec2 + ['describe-instances', '--instance-ids', instance, '--query', selection] }}"
   register: described
   until: described.rc == 0 and described.stdout != 'null'
   retries: 60

@@ -87,7 +87,13 @@ def prepare(vm: Vm) -> None:
 
 def unverified(vm: Vm) -> None:
     before = _release(vm)
-    _play(vm, "kernel.yml", tcplab_kernel=_other_kernel(vm), tcplab_verify="false", fails_with="its verification")
+    _play(
+        vm,
+        "kernel.yml",
+        tcplab_kernel=_other_kernel(vm),
+        tcplab_verify="false",
+        fails_with="its verification",
+    )
     _expect(_release(vm) == before, f"the VM is back in {before}")
 
 

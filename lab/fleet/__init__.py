@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from lab import process
 from lab.backends import Setup
 from lab.errors import InputError
-from lab.fleet.address import read_addresses
+from lab.fleet.address import MOST_GUESTS, read_addresses
 from lab.fleet.backend import Fleet
 from lab.fleet.connection import Connection
 from lab.fleet.messages import source_digest
 from lab.fleet.roster import Roster
-from lab.runner.request import guests
 
 
 @contextlib.contextmanager
@@ -25,7 +24,9 @@ def open_fleet(
             f"workers run only the virtual backend, not {setup.name!r}: in real time, each machine would "
             "give other figures. Leave out --backend, or the workers."
         )
-    addresses, guests_each = read_addresses(workers), None if jobs is None else guests(jobs)
+    if jobs is not None and not 1 <= jobs <= MOST_GUESTS:
+        raise InputError(f"--jobs must be from 1 to {MOST_GUESTS} on a worker, not {jobs}")
+    addresses = read_addresses(workers)
     if any(address.argv[0] == "ssh" for address in addresses):
         process.require("ssh")
     with contextlib.ExitStack() as stack:
@@ -36,4 +37,4 @@ def open_fleet(
         source = source_digest()
         for connection in connections:
             connection.settled.wait()
-        yield Fleet(Roster(connections, source, guests_each, stop, say), source, setup, stop)
+        yield Fleet(Roster(connections, source, jobs, stop, say), source, setup, stop)

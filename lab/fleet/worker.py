@@ -16,7 +16,6 @@ from execnet import Channel
 from lab import backends, cache, process
 from lab.errors import InputError, LabError
 from lab.fleet import messages
-from lab.runner.request import guests
 from lab.targets import Target
 from lab.targets.modules import Module, Modules
 
@@ -111,7 +110,8 @@ def serve(control: Channel, *, watchdog_s: float, silence_s: float) -> None:
     backend = backends.create(backends.Setup(watchdog_s=watchdog_s, use_cache=False), stop)
     for program in ("qemu-img", "setpriv"):
         process.require(program)
-    control.send({"source": messages.source_digest(), "cores": guests(None), "versions": backend.versions})
+    cores = len(os.sched_getaffinity(0))
+    control.send({"source": messages.source_digest(), "cores": cores, "versions": backend.versions})
     threading.Thread(target=_beat, args=(control, stop), daemon=True).start()
     orders: list[threading.Thread] = []
     silent_s = 0.0

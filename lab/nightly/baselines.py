@@ -39,6 +39,8 @@ def promotions(state: Path) -> list[Promotion]:
 
 def record(state: Path, promotion: Promotion) -> None:
     draft = state / f".{_FILE}.draft"
-    draft.write_bytes(to_json(_Baselines(1, [*promotions(state), promotion])))
-    os.sync()  # the image's copy too, before anything points to it
+    with draft.open("wb") as file:
+        file.write(to_json(_Baselines(1, [*promotions(state), promotion])))
+        file.flush()
+        os.fsync(file.fileno())
     draft.rename(state / _FILE)

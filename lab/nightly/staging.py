@@ -38,6 +38,7 @@ def stage(state: Path, candidate: str) -> str:
                 raise InputError(f"{file} changed while it was copied. Try again once it is finished.")
         folder = draft.with_name(cache.key(*names, *(cache.file_sha256(draft / name) for name in names)))
         if not folder.is_dir():
+            process.run(["sync", "--", *draft.iterdir()], timeout_s=7200)
             draft.rename(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)

@@ -25,23 +25,23 @@ _INSTALLED = (
 )
 _START_BYTES, _DISK_SIGNATURE = 2**20, 0x7C91AB00
 _SIZE_BYTES = 6 * 2**30
+_CMDLINE = "console=ttyS0 quiet mitigations=off cryptomgr.notests no_timer_check"
 _FILES = {
     "etc/hostname": "vm\n",
     "etc/hosts": "127.0.0.1 localhost vm\n",
-    "etc/fstab": f"PARTUUID={_DISK_SIGNATURE:08x}-01 / ext4 defaults 0 0\nLABEL=wheels {WHEELS} ext4 ro 0 0\n",
+    "etc/fstab": (
+        f"PARTUUID={_DISK_SIGNATURE:08x}-01 / ext4 defaults 0 0\nLABEL=wheels {WHEELS} ext4 ro 0 0\n"
+    ),
     "etc/sudoers.d/admin": "admin ALL=(ALL) NOPASSWD: ALL\n",
     "etc/systemd/network/wired.network": "[Match]\nType=ether\n[Network]\nAddress=10.0.2.15/24\n",
     "etc/apt/sources.list": "deb [trusted=yes] file:/srv/packages ./\n",
     "etc/default/grub.d/10-vm.cfg": (
         'GRUB_TIMEOUT=0\nGRUB_TERMINAL=console\nGRUB_DISABLE_LINUX_PARTUUID=false\nGRUB_CMDLINE_LINUX_DEFAULT=""\n'
-        'GRUB_CMDLINE_LINUX="console=ttyS0 quiet mitigations=off cryptomgr.notests no_timer_check"\n'
+        f'GRUB_CMDLINE_LINUX="{_CMDLINE}"\n'
     ),
 }
 # The first boot's. update-grub needs the real disk, and replaces it then.
-_FIRST_MENU = (
-    "linux /vmlinuz root=/dev/nvme0n1p1 console=ttyS0 quiet mitigations=off cryptomgr.notests no_timer_check\n"
-    "boot\n"
-)
+_FIRST_MENU = f"linux /vmlinuz root=/dev/nvme0n1p1 {_CMDLINE}\nboot\n"
 
 
 def image() -> Path:

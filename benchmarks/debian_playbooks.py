@@ -2,12 +2,13 @@
 
     python -m benchmarks.debian_playbooks [--folder DIR] [STEP...]
 
-Needs root, mmdebstrap and ansible-playbook. It exits 1 at the first step that fails, and keeps the logs
+Needs root, mmdebstrap and the `test` extra. It exits 1 at the first step that fails, and keeps the logs
 and the disk: --folder goes on from there.
 """
 
 import argparse
 import json
+import os
 import re
 import shutil
 import sys
@@ -15,6 +16,9 @@ import tempfile
 import time
 from pathlib import Path
 from typing import Any
+from unittest import mock
+
+from moto.server import ThreadedMotoServer
 
 from benchmarks import debian_image, debian_vm
 from benchmarks.debian_image import CHECKOUT, FIRST_KERNEL, OTHER_KERNEL
@@ -73,10 +77,21 @@ def _other_kernel(vm: Vm) -> str:
     return FIRST_KERNEL if _release(vm).startswith("6.12.") else OTHER_KERNEL
 
 
+def _scenario_file(vm: Vm) -> str:
+    (vm.folder / "test_transfer.py").write_text(_SCENARIO)
+    return str(vm.folder / "test_transfer.py")
+
+
 def _run(vm: Vm, *arguments: str | Path) -> Path:
     """Returns the folder of a run that passed."""
-    (vm.folder / "test_transfer.py").write_text(_SCENARIO)
-    argv = [_PROGRAMS / "tcplab", "run", "test_transfer.py", "--no-cache", "--watchdog=300", "--json"]
+    argv: process.Argv = [
+        _PROGRAMS / "tcplab",
+        "run",
+        _scenario_file(vm),
+        "--no-cache",
+        "--watchdog=300",
+        "--json",
+    ]
     return Path(json.loads(process.run([*argv, *arguments], timeout_s=7200, cwd=vm.folder).stdout)["run"])
 
 
@@ -120,6 +135,46 @@ def scenario(vm: Vm) -> None:
     _expect(measured == _release(vm), f"a scenario passes on the VM's own {measured}")
 
 
+def ami(vm: Vm) -> None:
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    aws = {
+        "AWS_ENDPOINT_URL": "http://{}:{}".format(*server.get_host_and_port()),
+        **dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "dummy"),
+        **dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull),
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "PATH": f"{_PROGRAMS}:{os.environ['PATH']}",
+    }
+
+    def ask(question: str, field: str) -> str:
+        argv = ["aws", "ec2", f"describe-{question}", "--output=text", f"--query={field}"]
+        return process.run(argv, timeout_s=300).stdout.strip()
+
+    results = Path(tempfile.mkdtemp(prefix="ami-", dir=vm.folder))
+    others = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+    with mock.patch.dict(os.environ, others | aws, clear=True):
+        _play(
+            vm,
+            "ami.yml",
+            tcplab_ami="ami-0123456789abcdef0",
+            tcplab_ami_user="admin",
+            tcplab_ami_address="127.0.0.1",
+            tcplab_ami_port=vm.port,
+            tcplab_ami_key=str(vm.folder / debian_image.KEY),
+            tcplab_subnet=ask("subnets", "Subnets[0].SubnetId"),
+            tcplab_security_group=ask("security-groups", "SecurityGroups[0].GroupId"),
+            tcplab_command=str(_PROGRAMS / "tcplab"),
+            tcplab_run_arguments=[_scenario_file(vm), "--trials=3", "--watchdog=300"],
+            tcplab_results=str(results),
+        )
+        state = ask("instances", "Reservations[].Instances[].State.Name")
+    server.stop()
+    (verdict,) = results.glob("*/verdict.json")
+    _expect(json.loads(verdict.read_text())["verdict"] == "pass", "a scenario passes on the instance")
+    _expect(state == "terminated", "the instance is terminated")
+
+
 def panic(vm: Vm) -> None:
     """The kernel is the VM's own, under another name, with an initramfs whose init cannot be run."""
     before, tree = _release(vm), vm.folder / "broken"
@@ -156,7 +211,7 @@ def nightly(vm: Vm) -> None:
 
 STEPS = {
     step.__name__: step
-    for step in (prepare, kernel, scenario, nightly, panic, unverified, unreachable, worker)
+    for step in (prepare, kernel, scenario, ami, nightly, panic, unverified, unreachable, worker)
 }
 
 

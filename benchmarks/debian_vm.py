@@ -19,6 +19,7 @@ _BOOT_S = 900
 @dataclass(frozen=True)
 class Vm:
     folder: Path
+    port: int
     inventory: Path  # Ansible's; the machine is called `vm`
     ssh_config: Path  # likewise
 
@@ -37,11 +38,12 @@ def running(folder: Path) -> Iterator[Vm]:
     disk, key = folder / "disk.qcow2", folder / debian_image.KEY
     if is_new := not disk.exists():
         image = debian_image.image()
-        shutil.copy(image / debian_image.KEY, key)
+        for name in (key.name, f"{key.name}.pub"):
+            shutil.copy(image / name, folder)
         backing = ("-b", image / debian_image.DISK, "-F", "raw")
         process.run(["qemu-img", "create", "-f", "qcow2", *backing, disk], timeout_s=60)
     wheels, port = debian_image.wheels(), _free_port()
-    vm = Vm(folder, folder / "inventory.ini", folder / "ssh_config")
+    vm = Vm(folder, port, folder / "inventory.ini", folder / "ssh_config")
     vm.ssh_config.write_text(
         f"Host vm\nHostName 127.0.0.1\nPort {port}\nUser admin\nIdentityFile {key}\nIdentitiesOnly yes\n"
         f"UserKnownHostsFile {folder}/known_hosts\nStrictHostKeyChecking accept-new\nConnectTimeout 60\n"

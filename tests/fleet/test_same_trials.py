@@ -22,6 +22,11 @@ def trials(run):
     return {path.relative_to(run): path.read_bytes() for path in Path(run).glob("scenarios/*/*/trial-*")}
 
 
+def judged(verdict):
+    """The command that reruns a scenario names each test's own folder."""
+    return [scenario | {"rerun": ""} for scenario in verdict["scenarios"]]
+
+
 def only_run(here):
     (run,) = here.path.glob("results/*-*-*")
     return run
@@ -45,7 +50,7 @@ def alone(here, gate, measured):
     if not measured:
         outcome = here.tcplab("gate", *gate, "--no-cache", "--json", "--results=alone")
         assert outcome.code == 1, outcome
-        measured.update(trials=trials(outcome.json["run"]), scenarios=outcome.json["scenarios"])
+        measured.update(trials=trials(outcome.json["run"]), scenarios=judged(outcome.json))
         assert len(set(measured["trials"].values())) >= 32
     return measured
 
@@ -61,7 +66,7 @@ def test_two_workers_under_xdists_options_give_one_run_with_the_same_trials(here
     outcome = here.run("pytest", *gate, "--no-cache", "--dist=load", *workers)
     assert (outcome.code, "1 failed" in outcome.out, "warning" in outcome.text) == (1, True, False), outcome
     assert trials(only_run(here)) == alone["trials"]
-    assert json.loads((only_run(here) / "verdict.json").read_text())["scenarios"] == alone["scenarios"]
+    assert judged(json.loads((only_run(here) / "verdict.json").read_text())) == alone["scenarios"]
     for machine in one, two:
         assert any(machine.folder.glob(".cache/tcplab/snapshots/*/*")), f"{machine.name} booted nothing"
 
@@ -75,7 +80,7 @@ def test_a_worker_killed_midway_changes_no_trial(here, gate, alone, one, two):
     assert outcome.code == 1, outcome
     assert "going on without the worker one: the connection ended" in outcome.text
     assert trials(outcome.json["run"]) == alone["trials"]
-    assert outcome.json["scenarios"] == alone["scenarios"]
+    assert judged(outcome.json) == alone["scenarios"]
 
 
 def test_losing_the_last_worker_is_exit_4_and_keeps_the_finished_trials(here, stock, one):

@@ -10,7 +10,9 @@
     debs: "{{ tcplab_kernel.split(',') | select('search', '\\.deb$') | list }}"
     spool: /var/cache/tcplab-kernel
     sent_debs: "{{ debs | map('basename') | map('regex_replace', '^', spool ~ '/') | list }}"
-    release: "{{ found.stdout_lines[0] }}"
+    # Scripts run on a terminal, so what sudo or a shell has said comes before their own last line.
+    release: "{{ found.stdout_lines[-1].split()[0] }}"
+    image_package: "{{ found.stdout_lines[-1].split()[-1] }}"
     fallback_s: "{{ tcplab_fallback_seconds | default(300) | int }}"
   tasks:
     - name: Refuse what could not fall back

@@ -28,8 +28,7 @@ class Errand:
         self, target: Target, plan: Plan | None, contents: Mapping[str, bytes], seeds: tuple[int, ...]
     ) -> None:
         fields = messages.fields_of(target, without=("kernel", "config", "modules"))
-        lists = {name: value for name, value in vars(target.modules).items() if not name.startswith("_")}
-        self.order = messages.Order(target=fields, module_lists=lists, plan=plan, seeds=seeds)
+        self.order = messages.Order(target=fields, plan=plan, seeds=seeds)
         self.asked: list[messages.Question] = []  # by the last worker that was given it
         self._target = target
         self._files = {digest: contents[digest] for digest in plan.files.values()} if plan else {}

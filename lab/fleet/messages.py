@@ -34,7 +34,6 @@ class Order(Struct, kw_only=True):
     """A block of trials, or without a plan, a survey."""
 
     target: dict[str, Any]  # all its fields but the files and the modules
-    module_lists: dict[str, tuple[str, ...]]  # the public attributes of its modules
     plan: Plan | None = None
     seeds: tuple[int, ...] = ()
 

@@ -58,9 +58,8 @@ class _Home:
 class _HomesModules(Modules):
     """A kernel has thousands of modules and a block needs ten, so home is asked for each."""
 
-    def __init__(self, home: _Home, lists: dict[str, tuple[str, ...]]) -> None:
+    def __init__(self, home: _Home) -> None:
         super().__init__(release="", place="at home")
-        vars(self).update(lists)
         self._home = home
 
     def load_order(self, names: Iterable[str]) -> list[Module]:
@@ -76,8 +75,7 @@ class _HomesModules(Modules):
 
 def _outcome(backend: backends.Backend, order: messages.Order, home: _Home) -> messages.Report:
     kernel = home.file(order.target["sha256"])
-    modules = _HomesModules(home, order.module_lists)
-    target = messages.from_fields(Target, order.target, kernel=kernel, modules=modules)
+    target = messages.from_fields(Target, order.target, kernel=kernel, modules=_HomesModules(home))
     if order.plan is None:
         return messages.Surveyed(backend.survey(target))
     contents = {digest: home.file(digest).read_bytes() for digest in order.plan.files.values()}

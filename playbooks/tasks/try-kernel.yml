@@ -2,7 +2,7 @@
 # First, since GRUB would otherwise prefer the newest kernel as soon as it is installed.
 - name: Make the running kernel the default
   ansible.builtin.command:
-    argv: [grub-set-default, "{{ old_entry.stdout | trim }}"]
+    argv: [grub-set-default, "{{ old_entry.stdout_lines[-1] }}"]
   changed_when: true
 
 - name: Have GRUB follow that default, and a panic end in a reboot
@@ -27,7 +27,7 @@
     DEBIAN_FRONTEND: noninteractive
   vars:
     # Two builds often have one version. The apt module would keep the first.
-    wanted: "{{ ['--reinstall', '--allow-downgrades'] + sent_debs if debs else [tcplab_kernel, found.stdout_lines[1]] }}"
+    wanted: "{{ ['--reinstall', '--allow-downgrades'] + sent_debs if debs else [tcplab_kernel, image_package] }}"
   changed_when: true
 
 - name: Find it in GRUB's menu
@@ -51,7 +51,7 @@
 
     - name: Choose the kernel for the next boot only
       ansible.builtin.command:
-        argv: [grub-reboot, "{{ new_entry.stdout | trim }}"]
+        argv: [grub-reboot, "{{ new_entry.stdout_lines[-1] }}"]
       changed_when: true
 
     - name: Reboot, and wait for either kernel
@@ -77,7 +77,7 @@
 
     - name: Make it the default
       ansible.builtin.command:
-        argv: [grub-set-default, "{{ new_entry.stdout | trim }}"]
+        argv: [grub-set-default, "{{ new_entry.stdout_lines[-1] }}"]
       changed_when: true
 
   rescue:

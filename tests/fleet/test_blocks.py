@@ -63,5 +63,5 @@ def test_home_caches_blocks_by_content_and_a_worker_mends_its_files(fleet_of, tw
 
 def test_every_question_about_modules_is_put_to_home():
     """A method that was left out would answer for a kernel without modules."""
-    public = {name for name in vars(Modules) if not name.startswith("_")}
+    public = {name for name in dir(Modules(release="", place="")) if not name.startswith("_")}
     assert public <= set(vars(worker._HomesModules))

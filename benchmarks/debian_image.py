@@ -17,7 +17,7 @@ CHECKOUT = Path(__file__).parents[1]
 DISK, KEY = "disk.raw", "key"
 WHEELS = "/srv/wheels"
 FIRST_KERNEL, OTHER_KERNEL = "linux-image-cloud-amd64", "linux-image-6.12-cloud-amd64"
-WITHOUT = ("builds",)  # the needs of lab/packages.txt that it cannot install
+WITHOUT = ("builds", "realtime")  # the needs of lab/packages.txt that it does not carry
 
 _INSTALLED = (
     *("systemd-sysv", "udev", "dbus", "kmod", "iproute2", "procps", "openssh-server", "sudo", "grub-pc"),

@@ -130,7 +130,9 @@ def kernel(vm: Vm) -> None:
 
 
 def scenario(vm: Vm) -> None:
-    run = _run(vm, "--backend=ssh", f"--inventory={vm.inventory}", "--target=ssh:vm", "--trials=3")
+    inventory = vm.folder / "with-sudo.ini"
+    inventory.write_text(f"{vm.inventory.read_text().strip()} ansible_become=true\n")
+    run = _run(vm, "--backend=ssh", f"--inventory={inventory}", "--target=ssh:vm", "--trials=3")
     measured = json.loads((run / "run.json").read_text())["targets"]["candidate"]["survey"]["release"]
     _expect(measured == _release(vm), f"a scenario passes on the VM's own {measured}")
 

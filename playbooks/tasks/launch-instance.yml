@@ -65,4 +65,5 @@
     mode: "0600"
     content: >
       {{ tcplab_ami }} ansible_host={{ address }} ansible_port={{ ssh_port }} ansible_user={{ tcplab_ami_user }}
+      ansible_become={{ tcplab_ami_user != 'root' }}
       ansible_ssh_private_key_file={{ key | realpath | quote }} ansible_ssh_common_args={{ ssh_options | quote }}

@@ -70,4 +70,5 @@ def test_a_regression_is_red_and_leaves_the_artifacts(example, here, stock, scen
     assert done.returncode == 1, done
     junit, results = (here.path / path for path in kept)
     assert "sack-off" in ElementTree.parse(junit).find(".//failure").text
-    assert any(results.glob("*/verdict.json"))
+    (run,) = results.glob("*/verdict.json")
+    assert "sack-off" in run.with_name("summary.md").read_text()

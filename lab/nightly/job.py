@@ -73,7 +73,7 @@ def _judge(settings: Settings, candidate: str, *, promote: bool, again: bool) ->
     """With `again`, even the baseline itself is gated, so that the history has a point for each night."""
     state = Path(settings.state)
     last = next(reversed(baselines.promotions(state)), None)
-    if last is None and candidate == settings.baseline:
+    if last is None and not promote and candidate == settings.baseline:
         raise InputError(f"the baseline and the candidate are both {candidate}, so they could never differ")
     baseline = last.target if last else settings.baseline
     target = staging.stage(state, candidate) if promote else candidate

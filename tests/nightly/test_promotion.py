@@ -60,7 +60,8 @@ def test_a_command_names_the_candidate(gate, settings):
 
 def test_a_job_that_could_never_fail_is_refused(gate, settings, image):
     with pytest.raises(InputError, match="could never differ"):
-        job.nightly(settings(baseline=str(image)))
+        job.nightly(settings(baseline=str(image), promote=False))
+    assert job.nightly(settings(baseline=str(image))).promoted  # tomorrow's file meets today's copy
 
 
 def test_a_damaged_record_is_no_return_to_the_first_baseline(gate, settings, state):

@@ -63,11 +63,14 @@ def test_any_text_is_read_or_refused(text):
         assert all(isinstance(word, str) for word in address.argv)
 
 
-def test_real_time_is_not_spread():
-    setup = Setup(name="vm", watchdog_s=1)
+@pytest.mark.parametrize(
+    ("backend", "jobs", "why"), [("vm", 1, "only the virtual"), ("virtual", 0, "--jobs")]
+)
+def test_what_cannot_be_spread_is_refused(backend, jobs, why):
+    setup = Setup(name=backend, watchdog_s=1)
     with (
-        pytest.raises(InputError, match="only the virtual"),
-        open_fleet(["popen"], setup, threading.Event(), 1, print),
+        pytest.raises(InputError, match=why),
+        open_fleet(["popen"], setup, threading.Event(), jobs, print),
     ):
         pass
 

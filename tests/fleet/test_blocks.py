@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from lab import Bottleneck, Bulk, Finishes, Goodput, Lab, targets
-from lab.fleet import connection, worker
+from lab.fleet import worker
 from lab.plugin.fixture import declared
 from lab.targets.modules import Modules
 
@@ -36,13 +36,14 @@ def test_a_block_is_tried_elsewhere_when_a_workers_qemu_fails(fleet_of, said, on
 
 
 def test_a_frozen_worker_is_given_up(fleet_of, two, target, monkeypatch):
-    monkeypatch.setattr(connection, "SILENCE_S", 5)
-    with fleet_of(two.worker(), watchdog_s=1) as fleet:
+    with fleet_of(two.worker()) as fleet:
         two.signal_sessions(signal.SIGSTOP)
+        (connection,) = fleet._roster._free
+        monkeypatch.setattr(connection, "_silence_s", 0.5)  # only now, or a slow start would trip it
         block = block_on(fleet, target)
         two.signal_sessions(signal.SIGKILL)
     assert (block.failure.kind, block.trials) == ("lab", ())
-    assert "two: it gave no sign of life for 5 s" in block.failure.message
+    assert "two: it gave no sign of life for 0.5 s" in block.failure.message
 
 
 def test_home_caches_blocks_by_content_and_a_worker_mends_its_files(fleet_of, two, target, own_cache):

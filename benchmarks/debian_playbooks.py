@@ -52,6 +52,8 @@ def _play(vm: Vm, playbook: str, *, fails_with: str = "", **variables: Any) -> i
     log = vm.folder / f"{time.strftime('%H%M%S')}-{playbook}.log"
     argv: list[str | Path] = [_PROGRAMS / "ansible-playbook", "-i", vm.inventory, "-e", json.dumps(variables)]
     settings = {"ANSIBLE_LOG_PATH": str(log), "ANSIBLE_PIPELINING": "1", "ANSIBLE_TIMEOUT": "120"}
+    # Ansible names a shared connection by its host alone, and would take another `vm` for this one.
+    settings["ANSIBLE_SSH_CONTROL_PATH_DIR"] = str(vm.folder)
     done = process.run(
         [*argv, CHECKOUT / "playbooks" / playbook],
         timeout_s=7200,

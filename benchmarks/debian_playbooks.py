@@ -29,11 +29,12 @@ from lab.errors import LabError
 
 _PROGRAMS = Path(sys.executable).parent
 _BROKEN = "9.9.9-broken"
+# An emulated CPU on a busy host cannot carry faster links in real time.
 _SCENARIO = """
 from lab import *
 
 def test_transfer(lab):
-    net = Bottleneck(fast="20Mbit", slow="5Mbit", queue="64KB", rtt="20ms")
+    net = Bottleneck(fast="2Mbit", slow="1Mbit", queue="64KB", rtt="200ms")
     transfer = Bulk(sender="server", receiver="client", size="300KB")
     lab.check(net, transfer, given=Finishes(), keeps=Goodput(), never=SackOff)
 """

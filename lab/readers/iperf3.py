@@ -1,15 +1,24 @@
 """iperf3's results: `--json` from 3.0 on, and `--json-stream`."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from lab.errors import InputError
 from lab.readers.json_documents import read_documents
 
 _Object = dict[str, Any]
+_LARGEST_NUMBER = 1e30
 _REVERSE = "_bidir_reverse"
+
+
+class WindowReport(NamedTuple):
+    """A sending stream at the end of an interval."""
+
+    stream: str
+    end_s: float
+    cwnd_bytes: int
+    retransmits: int  # in the interval
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,8 @@ class Iperf3Run:
     started_at: float | None = None
     estimated: bool = False
     reverse: "Iperf3Run | None" = None
+    mss: int | None = None
+    windows: tuple[WindowReport, ...] = ()
 
 
 def read_json(text: str) -> list[Iperf3Run]:
@@ -93,18 +104,32 @@ def _run(result: _Object) -> Iperf3Run:
     protocol = _part(start, "test_start").get("protocol")
     return replace(
         forward,
-        error=str(result["error"]) if result.get("error") else forward.error,
+        error=_text(result["error"]) if result.get("error") else forward.error,
         protocol=protocol if isinstance(protocol, str) else None,
         started_at=_number(_part(start, "timestamp"), "timesecs"),
         reverse=reverse if reverse.received_bps is not None else None,
+        mss=_count(start, "tcp_mss") or _count(start, "tcp_mss_default"),
+        windows=tuple(_windows(result)),
     )
+
+
+def _windows(result: _Object) -> Iterator[WindowReport]:
+    for interval in _listed(result, "intervals"):
+        for stream in _listed(interval, "streams"):
+            cwnd, resent = _count(stream, "snd_cwnd"), _count(stream, "retransmits")
+            if cwnd and resent is not None:
+                yield WindowReport(_text(stream.get("socket")), _number(stream, "end") or 0.0, cwnd, resent)
+
+
+def _listed(parent: _Object, key: str) -> list[_Object]:
+    children = parent.get(key)
+    return [child for child in children if isinstance(child, dict)] if isinstance(children, list) else []
 
 
 def _direction(result: _Object, suffix: str) -> Iperf3Run:
     end = _part(result, "end")
     sent, received, udp = (_part(end, name + suffix) for name in ("sum_sent", "sum_received", "sum"))
-    listed = result.get("intervals")
-    sums = [_part(interval, "sum" + suffix) for interval in (listed if isinstance(listed, list) else [])]
+    sums = [_part(interval, "sum" + suffix) for interval in _listed(result, "intervals")]
     intervals = [each for each in sums if each and not each.get("omitted")]
     loss = received if _number(received, "packets") else udp
     run = Iperf3Run(
@@ -156,6 +181,11 @@ def _from_intervals(run: Iperf3Run, intervals: list[_Object]) -> Iperf3Run:
     )
 
 
+def _text(value: object) -> str:
+    """JSON can spell half a character, which nothing can print."""
+    return str(value).encode(errors="replace").decode()
+
+
 def _part(parent: object, key: str) -> _Object:
     child = parent.get(key) if isinstance(parent, dict) else None
     return child if isinstance(child, dict) else {}
@@ -165,8 +195,8 @@ def _number(parent: _Object, key: str) -> float | None:
     value = parent.get(key)
     if value is None:
         return None
-    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
-        raise InputError(f'"{key}" is {value!r}, where iperf3 writes a number; use its output unedited')
+    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < _LARGEST_NUMBER:
+        raise InputError(f'"{key}" is {value!r:.40}, where iperf3 writes a number; use its output unedited')
     return float(value)
 
 

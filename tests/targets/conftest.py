@@ -4,19 +4,28 @@ import gzip
 import hashlib
 import io
 import lzma
+import os
 import struct
 import subprocess
 import tarfile
 
 import pytest
 import zstandard
+from hypothesis import strategies as st
+
+from lab import process
 
 RELEASE = "6.1.0-test"
 COMPRESSORS = {".xz": lzma.compress, ".gz": gzip.compress, ".zst": zstandard.compress, ".ko": bytes}
 
 
+class HardLink(str):
+    pass
+
+
 class Make:
     release = RELEASE
+    hard_link = HardLink
 
     @staticmethod
     def bzimage(release=RELEASE, *, is_64_bit=True):
@@ -41,11 +50,16 @@ class Make:
 
     @staticmethod
     def tree(folder, files):
-        """Write files, compressing each module as its name says."""
+        """Write files, compressing each module as its name says. A string is a link's target."""
         for name, content in files.items():
             path = folder / name
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(COMPRESSORS.get(path.suffix, bytes)(content))
+            if isinstance(content, HardLink):
+                path.hardlink_to(folder / content)
+            elif isinstance(content, str):
+                path.symlink_to(content)
+            else:
+                path.write_bytes(COMPRESSORS.get(path.suffix, bytes)(content))
         return folder
 
     @staticmethod
@@ -64,6 +78,34 @@ class Make:
         path.write_bytes(archive)
         return path
 
+    @staticmethod
+    def rpm(folder, files, *, payload="w1.zstdio", architecture="x86_64"):
+        Make.tree(folder / "files", files)
+        header = "Name: k\nVersion: 1\nRelease: 1\nSummary: k\nLicense: GPL\nAutoReqProv: no\n%description\n"
+        (folder / "k.spec").write_text(header + "%files\n" + "".join(f"/{name}\n" for name in files))
+        macros = f"_topdir {folder}", f"_dbpath {folder}/db", f"_binary_payload {payload}"
+        options = f"--target={architecture}", f"--buildroot={folder}/files", *(f"-D{m}" for m in macros)
+        process.run(["rpmbuild", "-bb", *options, folder / "k.spec"], timeout_s=120)
+        return next(folder.glob("RPMS/*/*.rpm"))
+
+    @staticmethod
+    def damaged(data, places=None):
+        """A strategy: these bytes with a few changed, and perhaps cut."""
+
+        def damage(changes, end):
+            result = bytearray(data)
+            for at, value in changes:
+                result[at] = value
+            return bytes(result[:end])
+
+        at = st.sampled_from(places or range(len(data)))
+        values = st.sampled_from(b"\0\1\xff-9f}") | st.integers(0, 255)
+        return st.builds(damage, st.lists(st.tuples(at, values), min_size=1, max_size=4), st.none() | at)
+
+    @staticmethod
+    def tar(files):
+        return _tar(files)
+
 
 def _tar(files):
     buffer = io.BytesIO()
@@ -71,7 +113,8 @@ def _tar(files):
         for name, content in files.items():
             member = tarfile.TarInfo(name)
             if isinstance(content, str):
-                member.type, member.linkname = tarfile.SYMTYPE, content
+                member.type = tarfile.LNKTYPE if isinstance(content, HardLink) else tarfile.SYMTYPE
+                member.linkname = content
                 archive.addfile(member)
             else:
                 member.size = len(content)
@@ -79,15 +122,19 @@ def _tar(files):
     return buffer.getvalue()
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def make():
     return Make
 
 
-@pytest.fixture
-def own_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    return tmp_path / "cache/tcplab"
+@pytest.fixture(autouse=True)
+def no_aws_account(monkeypatch):
+    """No test may find the machine's own keys, region or instance metadata."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+        monkeypatch.setenv(name, os.devnull)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
 
 
 @pytest.fixture

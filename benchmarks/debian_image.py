@@ -30,7 +30,8 @@ _FILES = {
     "etc/hostname": "vm\n",
     "etc/hosts": "127.0.0.1 localhost vm\n",
     "etc/fstab": (
-        f"PARTUUID={_DISK_SIGNATURE:08x}-01 / ext4 defaults 0 0\nLABEL=wheels {WHEELS} ext4 ro 0 0\n"
+        f"PARTUUID={_DISK_SIGNATURE:08x}-01 / ext4 defaults 0 0\n"
+        f"/dev/vda {WHEELS} ext4 ro,nofail,x-systemd.device-timeout=0 0 0\n"  # udev can take minutes
     ),
     "etc/sudoers.d/admin": "admin ALL=(ALL) NOPASSWD: ALL\n",
     "etc/systemd/network/wired.network": "[Match]\nType=ether\n[Network]\nAddress=10.0.2.15/24\n",
@@ -59,9 +60,7 @@ def wheels() -> Path:
 
     def build(folder: Path) -> None:
         process.run([sys.executable, "-m", "pip", "wheel", "-w", folder / "wheels", *needs], timeout_s=3600)
-        process.run(
-            ["mkfs.ext4", "-qL", "wheels", "-d", folder / "wheels", folder / DISK, "1G"], timeout_s=900
-        )
+        process.run(["mkfs.ext4", "-q", "-d", folder / "wheels", folder / DISK, "1G"], timeout_s=900)
         shutil.rmtree(folder / "wheels")
 
     if sys.version_info[:2] != (3, 11):

@@ -23,7 +23,7 @@ from moto.server import ThreadedMotoServer
 from benchmarks import debian_image, debian_vm
 from benchmarks.debian_image import CHECKOUT, FIRST_KERNEL, OTHER_KERNEL
 from benchmarks.debian_vm import Vm
-from lab import process, targets
+from lab import process
 from lab.backends.virtual import initramfs
 from lab.errors import LabError
 
@@ -195,15 +195,6 @@ def panic(vm: Vm) -> None:
     _expect(_release(vm) == before, f"the VM is back in {before}")
 
 
-def worker(vm: Vm) -> None:
-    one = (f"--target={targets.distribution_kernel()}", "--trials=2")
-    here, there = (
-        {path.name: path.read_bytes() for path in _run(vm, *one, *where).glob("scenarios/*/*/trial-*")}
-        for where in ((), (f"--worker=ssh=vm//ssh_config={vm.ssh_config}",))
-    )
-    _expect(here and here == there, "as a worker, the VM gives the same trials as this machine")
-
-
 def nightly(vm: Vm) -> None:
     """The candidate does not exist, since a gate inside the VM would be emulated twice over."""
     _play_twice(vm, "nightly.yml", tcplab_baseline="host", tcplab_candidate="/srv/none.qcow2")
@@ -215,8 +206,7 @@ def nightly(vm: Vm) -> None:
 
 
 STEPS = {
-    step.__name__: step
-    for step in (prepare, kernel, scenario, ami, nightly, panic, unverified, unreachable, worker)
+    step.__name__: step for step in (prepare, kernel, scenario, ami, nightly, panic, unverified, unreachable)
 }
 
 

@@ -8,6 +8,7 @@ and the disk: --folder goes on from there.
 
 import argparse
 import json
+import logging
 import os
 import re
 import shutil
@@ -141,6 +142,7 @@ def scenario(vm: Vm) -> None:
 
 
 def ami(vm: Vm) -> None:
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     aws = {

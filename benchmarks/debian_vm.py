@@ -3,9 +3,10 @@
 import contextlib
 import shutil
 import socket
-import subprocess
+import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,24 +55,43 @@ def running(folder: Path) -> Iterator[Vm]:
     )
     argv = [
         *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem", "-m", "2048", "-smp", "1"),
-        *("-nodefaults", "-display", "none", "-vga", "std", "-serial", f"file:{folder}/console.log"),
+        *("-nodefaults", "-display", "none", "-vga", "std", "-serial", "chardev:console"),
+        *("-chardev", f"file,id=console,path={folder}/console.log,append=on"),
         *("-drive", f"if=none,id=disk,file={disk},cache=unsafe"),
         *("-device", "nvme,drive=disk,serial=1,bootindex=0"),
         *("-drive", f"if=virtio,file={wheels},format=raw,readonly=on"),
         *("-nic", f"user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:{port}-:22"),
         *("-device", "virtio-rng-pci"),
     ]
-    with (folder / "qemu.log").open("wb") as log, process.spawn(argv, stdout=log, stderr=log) as qemu:
-        deadline = time.monotonic() + _BOOT_S
-        while not vm.run("echo up", check=False):
-            if qemu.poll() is not None or time.monotonic() > deadline:
-                raise LabError(f"the VM did not come up. Its console.log and qemu.log are in {folder}.")
-            time.sleep(2)
-        if is_new:
-            vm.run("sudo update-grub")
+    leaving, unplugged = threading.Event(), threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        power = pool.submit(_keep_running, argv, folder / "qemu.log", leaving, unplugged)
         try:
-            yield vm
-        finally:  # so that the disk can be booted again
-            vm.run("sudo systemctl poweroff --force", check=False)
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                qemu.wait(60)
+            deadline = time.monotonic() + _BOOT_S
+            while not vm.run("echo up", check=False):
+                if power.done() or time.monotonic() > deadline:
+                    raise LabError(f"the VM did not come up. Its console.log and qemu.log are in {folder}.")
+                time.sleep(2)
+            if is_new:
+                vm.run("sudo update-grub")
+            try:
+                yield vm
+            finally:  # so that the disk can be booted again
+                leaving.set()
+                vm.run("sudo systemctl poweroff --force", check=False)
+                wait([power], timeout=60)
+        finally:
+            unplugged.set()
+
+
+def _keep_running(
+    argv: process.Argv, log: Path, leaving: threading.Event, unplugged: threading.Event
+) -> None:
+    """Each reboot gets a new QEMU. After 7.2's own reset, a guest on a busy host has spun for minutes."""
+    while not leaving.is_set():
+        with log.open("ab") as file, process.spawn([*argv, "-no-reboot"], stdout=file, stderr=file) as qemu:
+            while qemu.poll() is None:
+                if unplugged.wait(0.5):
+                    return
+            if qemu.returncode:
+                return

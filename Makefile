@@ -28,7 +28,13 @@ setup:
 
 test: setup
 	@scripts/install-packages.sh tests
-	$(VENV)/bin/tox run -- $(ARGS)
+ifeq ($(ARGS),)
+	$(VENV)/bin/tox run -- -n auto --maxprocesses=4 --dist=worksteal --ignore=tests/realtime
+	@# These measure in real time, and check that the machine is left as it was: nothing runs beside them.
+	$(VENV)/bin/tox run -e tests --skip-pkg-install -- tests/realtime
+else
+	$(VENV)/bin/tox run -e tests -- $(ARGS)
+endif
 
 lint: setup
 	$(VENV)/bin/tox run -e lint

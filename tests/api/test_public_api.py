@@ -81,5 +81,13 @@ def test_every_command_has_an_example():
     assert [each.name for each in commands if "tcplab " not in (each.epilog or "") + each.help] == []
 
 
+def test_the_shell_completes_commands_and_options(here, monkeypatch):
+    monkeypatch.setenv("_TCPLAB_COMPLETE", "complete_bash")
+    for typed, word in (("tcplab repl", "replay"), ("tcplab gate --poli", "--policy")):
+        monkeypatch.setenv("COMP_WORDS", typed)
+        monkeypatch.setenv("COMP_CWORD", str(typed.count(" ")))
+        assert here.tcplab().out.split() == [word]
+
+
 if __name__ == "__main__":
     print(*offered(), sep="\n")

@@ -51,9 +51,11 @@ def _entropy(seed: object) -> bytes:
 class BlockJob:
     """The agent answers with one frame for the link check, then one for each trial."""
 
-    def __init__(self, plan: Plan, target: Target) -> None:
+    def __init__(self, plan: Plan, target: Target, *, real_time: bool = False) -> None:
         self._plan, self._target = plan, target
         self.fabric = fabric_for(plan)
+        for port in self.fabric.ports:
+            port.real_time = real_time
         self.tasks = Traffic(plan, self.fabric, Random(0)).tasks
         self.deadline_ns = units.nanoseconds(plan.deadline)
 

@@ -52,6 +52,7 @@ class Port:
     peer: "Port" = field(init=False, repr=False)
     line: "Port | None" = field(default=None, repr=False)  # the device of a delay line that it is cabled to
     nic: bool = False  # no veth, but a VM's NIC, with its peer in another VM
+    real_time: bool = False
 
 
 class Fabric:

@@ -13,6 +13,8 @@ _NIC_QUEUE_BYTES = 2**30  # TCP small queues and socket buffers hold a sender ba
 _SWITCH_QUEUE_PACKETS = 1000
 # tbf cuts up a packet that exceeds its burst, and the guest's CPU cannot carry 10G in small pieces.
 _LARGEST_BURST_BYTES = 128 * 1024
+# At 10G that lasts 100 us, and a real timer that is later than that costs the link its rate.
+_LARGEST_REAL_BURST_BYTES = 16 * 2**20
 _BURST_S = 1e-3
 _ETHTOOL_COMMANDS = {"tso": 0x1F, "gso": 0x24, "gro": 0x2C}
 
@@ -29,7 +31,8 @@ class Shape:
 
 def shape_of(port: Port, link: Link) -> Shape:
     rate_bps = units.bits_per_second(link.rate) if port.shaped and link.rate else None
-    burst_bytes = max(2 * link.frame_bytes, min(round((rate_bps or 0) / 8 * _BURST_S), _LARGEST_BURST_BYTES))
+    largest_bytes = _LARGEST_REAL_BURST_BYTES if port.real_time else _LARGEST_BURST_BYTES
+    burst_bytes = max(2 * link.frame_bytes, min(round((rate_bps or 0) / 8 * _BURST_S), largest_bytes))
     queue_bytes = units.size_bytes(link.queue or _SWITCH_QUEUE_PACKETS * link.frame_bytes)
     return Shape(
         rate_bps=rate_bps,

@@ -98,7 +98,7 @@ class HostedBackend(LiveBackend):
     def stage(self, plan: Plan, contents: Mapping[str, bytes], target: Target) -> Iterator[Stage]:
         if plan.kernels:
             raise skip("only the vm backend gives hosts kernels of their own")
-        job = BlockJob(plan, target)
+        job = BlockJob(plan, target, real_time=True)
         with self.agent(target, job.preparation(target, contents)) as agent:
             confirm_release(agent, target.release)
             if not _has_netem(agent):

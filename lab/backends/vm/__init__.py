@@ -78,7 +78,7 @@ class VmBackend(LiveBackend):
     def stage(self, plan: Plan, contents: Mapping[str, bytes], target: Target) -> Iterator[Stage]:
         if plan.kernels and any(isinstance(event, Offloads) for event in plan.events):
             raise skip("the NICs between VMs have no offloads to turn on or off")
-        job, hardware = BlockJob(plan, target), self._hardware_for(target)
+        job, hardware = BlockJob(plan, target, real_time=True), self._hardware_for(target)
         kernels: dict[str | None, Target] = {_SHARED: target}
         for host, spec in plan.kernels.items():
             kernels[host] = target if spec == UNDER_TEST else self._resolve(spec)
@@ -106,7 +106,7 @@ class VmBackend(LiveBackend):
     def shell(self, plan: Plan, contents: Mapping[str, bytes], target: Target, terminal: Terminal) -> None:
         if plan.kernels:
             raise InputError("the shell has one VM, and this scenario gives hosts kernels of their own")
-        job = BlockJob(plan, target)
+        job = BlockJob(plan, target, real_time=True)
         shell = Shell(plan, job.fabric, terminal.script)
         preparation = job.preparation(target, contents) + b"".join(shell.files())
         tty.setraw(terminal.fd)  # the guest's own terminal does the echoing and editing

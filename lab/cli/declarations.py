@@ -1,18 +1,13 @@
 """Has pytest call the scenarios for their plans, and runs none of them."""
 
-import contextlib
-import io
-import os
 from collections.abc import Sequence
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
-from lab.cli import driver
+from lab.cli.driver import run_pytest
 from lab.errors import InputError
 from lab.plan.scenario import Scenario
-from lab.plugin.selection import built_in_scenarios
 from lab.plugin.session import LabSession
 from lab.runner.request import Request
 
@@ -22,8 +17,6 @@ class _Listener(LabSession):
         pass
 
     def heard(self, keyword: str) -> tuple[list[Scenario], dict[str, bytes]]:
-        if self.error:
-            raise self.error
         everything = [scenario for held in self._held.values() for scenario in held.scenarios]
         if planned := [scenario for scenario in everything if isinstance(scenario, Scenario)]:
             return planned, self._contents
@@ -35,10 +28,6 @@ def declarations(
     request: Request, paths: Sequence[Path] | None, keyword: str
 ) -> tuple[list[Scenario], dict[str, bytes]]:
     """One or more scenarios, and their packed files."""
-    listener, arguments = (
-        _Listener(request),
-        driver._arguments(paths or [built_in_scenarios()], keyword, None),
-    )
-    with mock.patch.dict(os.environ, driver._ISOLATION), contextlib.redirect_stdout(io.StringIO()):
-        pytest.main(arguments, plugins=[driver._Registrar(listener)])
+    listener = _Listener(request)
+    run_pytest(listener, paths=paths, keyword=keyword)
     return listener.heard(keyword)

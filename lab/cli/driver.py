@@ -21,12 +21,22 @@ from lab.runner.request import Request
 _ISOLATION = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
 
 
-class _Registrar:
+class _Overseer:
+    """pytest's code for bad usage is the lab's for its own failure, so the code cannot tell them apart."""
+
     def __init__(self, session: LabSession) -> None:
         self._session = session
+        self.started = False
+        self.uncaught: BaseException | None = None
 
     def pytest_configure(self, config: pytest.Config) -> None:
         config.pluginmanager.register(self._session, hooks.SESSION)
+
+    def pytest_sessionstart(self) -> None:
+        self.started = True
+
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self.uncaught = excinfo.value
 
 
 def _arguments(paths: Sequence[Path], keyword: str, junit: Path | None) -> list[str]:
@@ -63,7 +73,25 @@ def drive(
     collect_only: bool = False,
 ) -> LabSession:
     """Returns the finished session, or raises what kept it from a verdict."""
-    session, chatter = LabSession(request), io.StringIO()
+    session = LabSession(request)
+    status, chatter = run_pytest(
+        session, paths=paths, keyword=keyword, junit=junit, collect_only=collect_only
+    )
+    if status != session.exit_code or not (session.verdict or session.reproductions or collect_only):
+        raise LabError(f"pytest ended with no verdict:\n{process.last_lines(chatter, 40)}")
+    return session
+
+
+def run_pytest(
+    session: LabSession,
+    *,
+    paths: Sequence[Path] | None,
+    keyword: str,
+    junit: Path | None = None,
+    collect_only: bool = False,
+) -> tuple[int, str]:
+    """Returns pytest's exit code and what it printed. Raises for an interruption, bad input or an error."""
+    overseer, chatter = _Overseer(session), io.StringIO()
     arguments = (
         _arguments(paths or [built_in_scenarios()], keyword, junit) + ["--collect-only"] * collect_only
     )
@@ -71,20 +99,20 @@ def drive(
         for name, value in _ISOLATION.items():
             environment.setenv(name, value)
         try:
-            status = pytest.main(arguments, plugins=[_Registrar(session)])
+            status = pytest.main(arguments, plugins=[overseer])
+            if overseer.uncaught and not session.verdict:
+                raise overseer.uncaught
         except SystemExit as leaving:  # its code, such as 0, must not become the gate's
             raise InputError(f"a conftest.py or scenario file called sys.exit({leaving.code!r})") from None
     if session.exit_code == INTERRUPTED:
         raise KeyboardInterrupt
     if session.error:
         raise session.error
-    if status == pytest.ExitCode.USAGE_ERROR and not session.verdict and not session.reproductions:
+    if not overseer.started:
         raise InputError("pytest could not load the scenarios, as it says above")
-    if status == InputError.exit_code:
+    if InputError.exit_code in (status, session.exit_code):
         raise InputError("pytest could not select the scenarios, as it says above")
-    if status != session.exit_code or not (session.verdict or session.reproductions or collect_only):
-        raise LabError(f"pytest ended with no verdict:\n{process.last_lines(chatter.getvalue(), 40)}")
-    return session
+    return status, chatter.getvalue()
 
 
 def gate(

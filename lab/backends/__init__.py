@@ -23,6 +23,10 @@ class Setup:
     use_cache: bool = False
     inventory: str | None = None  # Ansible's, for a backend that logs in to machines
 
+    def __post_init__(self) -> None:
+        if not self.watchdog_s > 0:
+            raise InputError(f"--watchdog must be above 0 seconds, not {self.watchdog_s:g}")
+
 
 class Cancelled(Exception):
     """The run was stopped while this piece of it was under way."""

@@ -41,4 +41,4 @@ def pairs(data: bytes) -> Iterator[tuple[str, bytes, bytes]]:
 
 
 def strings(items: Iterable[str]) -> bytes:
-    return b"".join(item.encode() + b"\0" for item in items)
+    return b"".join(item.encode(errors="surrogateescape") + b"\0" for item in items)

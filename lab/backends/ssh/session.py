@@ -23,7 +23,7 @@ for folder in /tmp /var/tmp /dev/shm "$HOME"; do
 done
 test -n "$file" || {{ echo "tcplab: no folder lets a program be run" >&2; exit 1; }}
 exec 3>"$file" 4<"$file"; rm "$file"
-echo; echo {ready} "$(uname -sm)" "$1"
+echo; echo {ready} "$(uname -sm),$1"
 head -c {size} >&3 && exec 3>&- && exec /proc/self/fd/4 --hosted
 """
 
@@ -40,9 +40,11 @@ def log_in(login: Login, target: Target, watch: Watch) -> Iterator[tuple[Agent, 
     with connect(argv, target=target, place=login.name, watch=watch) as agent:
         while not (line := agent.next_line()).startswith(_READY):
             pass  # whatever the login's start-up files print
-        _, system, processor, *connection = line.split()
-        if (system, processor) != ("Linux", "x86_64"):
-            raise InputError(f"{login.name} is {system} on {processor}, and the lab needs Linux on x86-64")
+        system, _, connection = line.removeprefix(_READY).strip().partition(",")
+        if system != "Linux x86_64":
+            raise InputError(
+                f"`uname -sm` on {login.name} says {system!r}, and the lab needs Linux on x86-64"
+            )
         agent.send(program)
         agent.greet()
-        yield agent, "".join(connection[2:3])
+        yield agent, "".join(connection.split()[2:3])

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import socket
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -27,6 +28,7 @@ _NIC_MODULES = ("virtio_pci", "virtio_net")
 _FIRST_NIC_SLOT, _NICS_IN_A_SLOT = 3, 8
 # Checks of the timers fail for no reason while the host is busy, and a slower clock would be chosen.
 _CMDLINE = "console=ttyS0 quiet panic=-1 reboot=t tsc=reliable no_timer_check cryptomgr.notests"
+_ENDED_FROM_OUTSIDE = re.compile(r"terminating on (signal \d+)")  # QEMU then exits 0, as it does for a reset
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +62,8 @@ class Guest(Agent):
         console = self._log.take().decode(errors="replace")
         if panic := panic_in(console):
             failure = Failure(kind="panic", message=panic)
+        elif ended := _ENDED_FROM_OUTSIDE.search(console):
+            failure = Failure(kind="lab", message=f"QEMU was ended by {ended[1]}")
         if not self.judged:
             failure = replace(failure, kind="lab", message=f"in {self.place}, {failure.message}")
         return GuestLost(replace(failure, console=failure.console or last_words(console)))

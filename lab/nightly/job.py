@@ -20,6 +20,7 @@ from lab.nightly.settings import Settings
 from lab.results.folder import RunFolder
 
 _TCPLAB = Path(sys.executable).with_name("tcplab")
+_JUNIT = "junit.xml"
 
 
 class Outcome(Struct, kw_only=True):
@@ -33,6 +34,9 @@ class Outcome(Struct, kw_only=True):
 
 def nightly(settings: Settings) -> Outcome:
     with _alone(Path(settings.state)):
+        Path(settings.state, _JUNIT).unlink(
+            missing_ok=True
+        )  # or a night with no gate would show the last one's
         try:
             return _judge(settings, _candidate(settings), promote=settings.promote, again=True)
         finally:  # a full disk fails the gate, and must not stay full
@@ -94,11 +98,11 @@ def _judge(settings: Settings, candidate: str, *, promote: bool, again: bool) ->
 
 def _gate(settings: Settings, baseline: str, candidate: str) -> Outcome:
     state = Path(settings.state)
-    (state / "junit.xml").unlink(missing_ok=True)
+    (state / _JUNIT).unlink(missing_ok=True)
     # Ours come last, and so hold over any in the settings.
     argv: list[str | Path] = [_TCPLAB, "gate", *settings.gate_arguments, "--json"]
     argv += [f"--baseline={baseline}", f"--candidate={candidate}"]
-    argv += [f"--results={state / retention.RESULTS}", f"--junit={state / 'junit.xml'}"]
+    argv += [f"--results={state / retention.RESULTS}", f"--junit={state / _JUNIT}"]
     with process.spawn(argv, stdout=subprocess.PIPE, stderr=sys.stderr) as gate:
         try:
             printed, _ = gate.communicate(timeout=settings.timeout_hours * 3600)

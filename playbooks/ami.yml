@@ -11,7 +11,7 @@
   vars:
     ec2: [aws, ec2, --output, json]
     key: "{{ tcplab_ami_key | default(scratch.path ~ '/key') }}"
-    minutes: "{{ tcplab_ami_minutes | default(120) | int }}"
+    minutes: "{{ tcplab_ami_minutes | default(120) }}"
     own_tcplab: "{{ playbook_dir | dirname }}/.venv/bin/tcplab"
     tcplab: "{{ tcplab_command | default(own_tcplab if own_tcplab is file else 'tcplab') }}"
     # The host's key is new, and is trusted as first seen.
@@ -25,7 +25,7 @@
           - tcplab_ami | default('') is match('ami-[0-9a-f]+$')
           - tcplab_ami_user is defined and tcplab_subnet is defined and tcplab_security_group is defined
           - tcplab_run_arguments | default([]) is not string
-          - minutes > 0
+          - minutes | int > 0
         fail_msg: >-
           Set tcplab_ami to an AMI id, tcplab_ami_user to its login, tcplab_subnet, and tcplab_security_group
           to one that lets this machine in by ssh. tcplab_run_arguments is a list.
@@ -59,7 +59,7 @@
               - --target=ssh:{{ tcplab_ami }}
               - --results={{ tcplab_results | default('results') | realpath }}
           ansible.builtin.command:
-            argv: "{{ ['timeout', minutes ~ 'm', tcplab, 'run'] + tcplab_run_arguments | default([]) + arguments }}"
+            argv: "{{ ['timeout', minutes | int ~ 'm', tcplab, 'run'] + tcplab_run_arguments | default([]) + arguments }}"
             chdir: "{{ '.' | realpath }}"
           register: tested
           changed_when: true

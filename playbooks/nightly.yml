@@ -9,18 +9,21 @@
   vars:
     units: "{{ tcplab_units | default('/etc/systemd/system') }}"
     schedule: "{{ tcplab_schedule | default('02:00') }}"
-    settings:
-      format: 1
-      state: "{{ state }}"
-      baseline: "{{ tcplab_baseline }}"
-      candidate: "{{ tcplab_candidate | default('') }}"
-      candidate_command: "{{ tcplab_candidate_command | default([]) }}"
-      gate_arguments: "{{ tcplab_gate_arguments | default([]) | map('string') | list }}"
-      promote: "{{ tcplab_promote | default(false) | bool }}"
-      timeout_hours: "{{ tcplab_timeout_hours | default(12) | float }}"
-      keep_days: "{{ tcplab_keep_days | default(90) | int }}"
-      keep_runs: "{{ tcplab_keep_runs | default(30) | int }}"
-      keep_images: "{{ tcplab_keep_images | default(3) | int }}"
+    # One expression, since before ansible-core 2.19 a number that is a template of its own becomes text.
+    settings: >-
+      {{ {
+        'format': 1,
+        'state': state,
+        'baseline': tcplab_baseline,
+        'candidate': tcplab_candidate | default(''),
+        'candidate_command': tcplab_candidate_command | default([]),
+        'gate_arguments': tcplab_gate_arguments | default([]) | map('string') | list,
+        'promote': tcplab_promote | default(false) | bool,
+        'timeout_hours': tcplab_timeout_hours | default(12) | float,
+        'keep_days': tcplab_keep_days | default(90) | int,
+        'keep_runs': tcplab_keep_runs | default(30) | int,
+        'keep_images': tcplab_keep_images | default(3) | int,
+      } }}
   tasks:
     - name: Check the variables
       ansible.builtin.assert:

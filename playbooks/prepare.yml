@@ -8,7 +8,7 @@
   become: false
   vars:
     prefix: "{{ tcplab_prefix | default('/opt/tcplab') }}"
-    as_root: "{{ tcplab_become | default(ansible_facts.user_uid != 0) }}"
+    as_root: "{{ tcplab_become | default(ansible_facts.user_uid != 0) | bool }}"
     left_out: "{{ tcplab_without | default([]) + ['tests'] }}"
     checkout: "{{ playbook_dir | dirname }}"
     # Each row: a package, what shows that it is there, what needs it.

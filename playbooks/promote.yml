@@ -1,6 +1,16 @@
 ---
 # Gates a candidate against the nightly job's baseline. On a pass, and only then, it is the next baseline.
 #   ansible-playbook -i HOST, playbooks/promote.yml -e tcplab_image=/srv/images/rc1.qcow2
+- name: Require a machine, since Ansible exits 0 with none
+  hosts: localhost
+  gather_facts: false
+  tasks:
+    - name: Check the inventory
+      ansible.builtin.assert:
+        that: groups.all | length > 0
+        fail_msg: Nothing was promoted, as the inventory has no host. For one host, write `-i HOST,` with the comma.
+        quiet: true
+
 - name: Promote an image
   hosts: all
   gather_subset: [min]

@@ -28,7 +28,7 @@
     # If this playbook is killed, the instance ends itself.
     user_data: |
       #!/bin/sh
-      shutdown -P +{{ minutes + 30 }}
+      shutdown -P +{{ minutes | int + 30 }}
   ansible.builtin.command:
     argv: "{{ ec2 + ['run-instances', '--cli-input-json', request | to_json, '--user-data', user_data] }}"
   register: launched

@@ -9,6 +9,9 @@
         argv: "{{ ec2 + ['describe-instances'] + selection }}"
       when: launched is defined and launched is failed
       register: listed
+      until: listed.rc == 0 and (listed.stdout | from_json | length > 0 or listed.attempts >= 3)
+      retries: 10
+      delay: 5
       changed_when: false
 
     - name: Terminate it

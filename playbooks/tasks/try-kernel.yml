@@ -56,7 +56,7 @@
 
     - name: Reboot, and wait for either kernel
       ansible.builtin.reboot:
-        reboot_timeout: "{{ 3 * fallback_s }}"
+        reboot_timeout: "{{ 3 * fallback_s | int }}"
         connect_timeout: 60
 
     - name: Ask which kernel came up
@@ -65,30 +65,52 @@
       changed_when: false
       failed_when: booted.stdout != release
 
-    - name: Stop the timer
-      ansible.builtin.systemd_service:
-        name: tcplab-fallback.timer
-        state: stopped
+    # It stays armed, since the verification may be just what takes the network down.
+    - name: Start the timer afresh
+      ansible.builtin.command: systemctl restart tcplab-fallback.timer  # noqa: command-instead-of-module
+      changed_when: true
 
     - name: Verify it
       ansible.builtin.command:
-        argv: [timeout, "{{ fallback_s }}", sh, -c, "{{ tcplab_verify | default('ip -o link show up | grep -qv LOOPBACK') }}"]
+        argv: "{{ verification }}"
+      register: verified
       changed_when: false
+      timeout: "{{ fallback_s | int }}"  # ssh does not notice a machine that has gone silent
+      ignore_unreachable: true  # or Ansible would skip the rescue
+
+    - name: Require an answer
+      ansible.builtin.assert:
+        that: verified is reachable
+        fail_msg: The machine was lost during the verification.
+        quiet: true
 
     - name: Make it the default
       ansible.builtin.command:
         argv: [grub-set-default, "{{ new_entry.stdout_lines[-1] }}"]
       changed_when: true
 
+    - name: Stop the timer
+      ansible.builtin.command: systemctl stop tcplab-fallback.timer  # noqa: command-instead-of-module
+      changed_when: true
+
   rescue:
+    - name: Wait for the timer, if the machine was lost
+      ansible.builtin.wait_for_connection:
+        timeout: "{{ 2 * fallback_s | int }}"
+
     - name: Withdraw the choice, if GRUB has not used it
       ansible.builtin.command: grub-editenv - unset next_entry
       changed_when: true
 
+    - name: Ask whether the new kernel still runs
+      ansible.builtin.command: uname -r
+      register: still
+      changed_when: false
+
     - name: Leave a kernel that came up, but did not verify
-      when: booted.stdout | default('') == release
+      when: still.stdout == release
       ansible.builtin.reboot:
-        reboot_timeout: "{{ 3 * fallback_s }}"
+        reboot_timeout: "{{ 3 * fallback_s | int }}"
         connect_timeout: 60
 
     - name: Ask which kernel runs now

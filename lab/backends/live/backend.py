@@ -65,8 +65,9 @@ class LiveBackend(ABC):
                 raise skip("only virtual time counts instructions")
             with self.stage(plan, contents, target) as stage:
                 done.kernels = stage.kernels()
-                done.kernel_log = stage.warm_up()
+                stage.warm_up()
                 done.links = stage.check_links()
+                done.kernel_log = tuple(stage.kernel_log)
                 for seed in seeds:
                     done.trials += (stage.trial(seed),)
                     on_trial(done.trials[-1])

@@ -1,6 +1,6 @@
 """One plan on agents that are ready for it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lab.backends.job import link_check, records, survey, wiring
 from lab.backends.job.block import GRACE_NS, BlockJob
@@ -36,6 +36,8 @@ class Stage:
     crew: Crew
     creation: bytes
     gauge: link_check.Gauge = ON_HARDWARE
+    # From before the trials, which have their own. Most warnings come only once, so none may be dropped.
+    kernel_log: list[str] = field(default_factory=list)
 
     def _host_agents(self) -> dict[str, Agent]:
         fabric = self.job.fabric
@@ -53,10 +55,10 @@ class Stage:
         releases = {agent: release_of(agent) for agent in self.crew.agents}
         return {host: releases[agent] for host, agent in self._host_agents().items()}
 
-    def warm_up(self) -> tuple[str, ...]:
-        """Plays the start of a trial, so that none pays for cold caches. Returns what the kernels logged."""
-        frames = self._play(0, min(self.job.deadline_ns, _WARM_UP_NS))
-        return tuple(line for frame in frames for line in records.kernel_log(frame))
+    def warm_up(self) -> None:
+        """Plays the start of a trial, so that none pays for cold caches."""
+        for frame in self._play(0, min(self.job.deadline_ns, _WARM_UP_NS)):
+            self.kernel_log += records.kernel_log(frame)
 
     def check_links(self) -> tuple[LinkCheck, ...]:
         fabric = self.job.fabric
@@ -66,7 +68,9 @@ class Stage:
         attempts: list[list[LinkCheck]] = []
         for _ in range(_LINK_CHECKS):
             frames = self.crew.play(steps, link_check.duration_ns(fabric, self.gauge) + GRACE_NS)
-            attempts.append(list(link_check.read(fabric, [r for frame in frames for r in frame], self.gauge)))
+            answers = [record for frame in frames for record in frame]
+            self.kernel_log += records.kernel_log(answers)
+            attempts.append(list(link_check.read(fabric, answers, self.gauge)))
             best = tuple(min(each, key=lambda c: c.fault is not None) for each in zip(*attempts, strict=True))
             if not any(check.fault for check in best):
                 break

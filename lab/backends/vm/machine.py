@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from lab import process
 from lab.backends.job import block, netlink
 from lab.backends.job.ops import op
+from lab.backends.job.records import Record, RecordType
 from lab.backends.live.agent import Agent
 from lab.backends.virtual import channel, initramfs
 from lab.backends.virtual.guest import GuestLost, Watch, last_words, panic_in
@@ -57,6 +58,10 @@ class Guest(Agent):
 
     hosted = False
     judged = True  # or it is only the peer of the kernel under test, and its failure no verdict on that
+
+    def next_frame(self) -> list[Record]:
+        """A peer's warning must neither fail the kernel under test, nor excuse the same one in it."""
+        return [each for each in super().next_frame() if self.judged or each.type != RecordType.KERNEL_LOG]
 
     def _failed(self, failure: Failure) -> GuestLost:
         console = self._log.take().decode(errors="replace")

@@ -1,0 +1,46 @@
+"""Whose warnings count. The agents are stand-ins, since no stock kernel warns on demand."""
+
+import threading
+from types import SimpleNamespace
+
+import pytest
+
+from lab import Bottleneck, Bulk
+from lab.backends.job.block import BlockJob
+from lab.backends.job.records import Record, RecordType, kernel_log
+from lab.backends.live.agent import Agent
+from lab.backends.live.crew import Crew
+from lab.backends.live.hosted import running_kernel
+from lab.backends.live.stage import Stage
+from lab.backends.virtual.guest import Watch
+from lab.backends.vm.machine import Guest
+
+WARNING = "WARNING: CPU: 0 PID: 1 at net/core/dev.c:1"
+FRAME = [Record(RecordType.KERNEL_LOG, 0, 0, f"4,1,1,-;{WARNING}\n".encode())]
+TARGET = running_kernel("host")
+
+
+def guest():
+    line, watch = SimpleNamespace(setblocking=bool), Watch(stop=threading.Event(), watchdog_s=1)
+    return Guest(None, line, None, target=TARGET, place="a VM", watch=watch)
+
+
+@pytest.fixture(autouse=True)
+def _agents_that_warn(monkeypatch):
+    monkeypatch.setattr(Agent, "next_frame", lambda _: FRAME)
+    monkeypatch.setattr(Agent, "send", lambda *_: None)
+
+
+@pytest.mark.parametrize("step", [Stage.warm_up, Stage.check_links])
+def test_a_warning_before_the_trials_is_kept(plan_of, step):
+    plan, _ = plan_of(Bottleneck(), Bulk(sender="server", receiver="client", size=1))
+    stage = Stage(job=BlockJob(plan, TARGET), crew=Crew(guest()), creation=b"")
+    step(stage)
+    assert WARNING in stage.kernel_log
+
+
+@pytest.mark.parametrize("judged", [True, False])
+def test_only_the_kernel_under_test_is_heard(judged):
+    agent = guest()
+    agent.judged = judged
+    assert kernel_log(agent.next_frame()) == (WARNING,) * judged

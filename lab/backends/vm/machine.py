@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import socket
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 from lab import process
 from lab.backends.job import block, netlink
 from lab.backends.job.ops import op
+from lab.backends.job.records import Record, RecordType
 from lab.backends.live.agent import Agent
 from lab.backends.virtual import channel, initramfs
 from lab.backends.virtual.guest import GuestLost, Watch, last_words, panic_in
@@ -27,6 +29,7 @@ _NIC_MODULES = ("virtio_pci", "virtio_net")
 _FIRST_NIC_SLOT, _NICS_IN_A_SLOT = 3, 8
 # Checks of the timers fail for no reason while the host is busy, and a slower clock would be chosen.
 _CMDLINE = "console=ttyS0 quiet panic=-1 reboot=t tsc=reliable no_timer_check cryptomgr.notests"
+_ENDED_FROM_OUTSIDE = re.compile(r"terminating on (signal \d+)")  # QEMU then exits 0, as it does for a reset
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,10 +59,16 @@ class Guest(Agent):
     hosted = False
     judged = True  # or it is only the peer of the kernel under test, and its failure no verdict on that
 
+    def next_frame(self) -> list[Record]:
+        """A peer's warning must neither fail the kernel under test, nor excuse the same one in it."""
+        return [each for each in super().next_frame() if self.judged or each.type != RecordType.KERNEL_LOG]
+
     def _failed(self, failure: Failure) -> GuestLost:
         console = self._log.take().decode(errors="replace")
         if panic := panic_in(console):
             failure = Failure(kind="panic", message=panic)
+        elif ended := _ENDED_FROM_OUTSIDE.search(console):
+            failure = Failure(kind="lab", message=f"QEMU was ended by {ended[1]}")
         if not self.judged:
             failure = replace(failure, kind="lab", message=f"in {self.place}, {failure.message}")
         return GuestLost(replace(failure, console=failure.console or last_words(console)))

@@ -29,7 +29,7 @@ setup:
 test: setup
 	@scripts/install-packages.sh tests
 ifeq ($(ARGS),)
-	$(VENV)/bin/tox run -- -n auto --maxprocesses=4 --dist=worksteal --ignore=tests/realtime
+	$(VENV)/bin/tox run-parallel --parallel-live -- -n auto --maxprocesses=4 --dist=worksteal --ignore=tests/realtime
 	@# These measure in real time, and check that the machine is left as it was: nothing runs beside them.
 	$(VENV)/bin/tox run -e tests --skip-pkg-install -- tests/realtime
 else

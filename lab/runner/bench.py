@@ -123,8 +123,6 @@ def open_bench(
     setup: backends.Setup, *, jobs: int | None, workers: Sequence[str] = (), progress: Progress
 ) -> Iterator[Bench]:
     """However the block is left, every guest has ended by then."""
-    if not setup.watchdog_s > 0:
-        raise InputError(f"--watchdog must be above 0 seconds, not {setup.watchdog_s:g}")
     if setup.inventory and setup.name != "ssh":
         raise InputError("--inventory goes with --backend ssh")
     stop = threading.Event()

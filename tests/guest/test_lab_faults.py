@@ -83,13 +83,14 @@ def kernel(stock, tmp_path, monkeypatch):
     return image
 
 
-def test_qemu_is_killed_in_a_candidates_trial(here, stock, small):
+@pytest.mark.parametrize(("how", "cause"), [(signal.SIGKILL, "with -9"), (signal.SIGTERM, "by signal 15")])
+def test_qemu_is_killed_in_a_candidates_trial(here, stock, small, how, cause):
     options = ("--baseline", stock, "--candidate", stock, "--trials", 16, "--jobs", 1, "--no-cache")
     with here.start("tcplab", "gate", small, *options) as lab:
         await_trials(here, lab, 9)
-        os.kill(await_guests(lab)[0], signal.SIGKILL)
+        os.kill(await_guests(lab)[0], how)
         outcome = here.finish(lab)
-    assert (outcome.code, "QEMU exited with -9" in outcome.text) == (4, True), outcome
+    assert (outcome.code, cause in outcome.text) == (4, True), outcome
     assert len(stored_trials(here.path / "results")) >= 9
 
 

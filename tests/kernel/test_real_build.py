@@ -8,15 +8,24 @@ from typer.testing import CliRunner
 
 from lab import process
 from lab.cli.kernel import app
-from lab.kernel.patches import fault_names
+from lab.kernel.patches import apply, fault_names, fault_patches
+from lab.kernel.source import open_source
 from lab.targets import resolve
 
 pytestmark = pytest.mark.build
 
 
-def test_each_fault_is_a_kernel_of_its_own():
-    targets = [resolve(f"fault:{name}") for name in ["none", *fault_names()]]
-    assert len({target.sha256 for target in targets}) == len(targets) >= 5
+def test_each_fault_applies_and_gives_a_source_of_its_own(tmp_path_factory):
+    """`python -m benchmarks.faults` builds them all."""
+    source = open_source(None, print)
+    patched = [apply(source, fault_patches(name), tmp_path_factory.mktemp(name)) for name in fault_names()]
+    assert len({str(sorted(each.files.items())) for each in (source, *patched)}) == len(patched) + 1 > 11
+
+
+def test_the_cases_faults_are_kernels_of_their_own():
+    names = ("none", "tcp-fragment", "splice-stall", "enobufs-collapse", "enobufs-workaround")
+    targets = [resolve(f"fault:{name}") for name in names]
+    assert len({target.sha256 for target in targets}) == len(targets)
     assert all(target.modules.why_missing("sch_netem") is None for target in targets)
 
 

@@ -35,6 +35,14 @@ USERS_SCENARIO = """
 """
 
 
+def pytest_collection_modifyitems(items):
+    """The lab itself says when a busy moment kept a link from its rate. Only that earns another go."""
+    again = pytest.mark.flaky(reruns=5, reruns_delay=3, only_rerun=r"the link from [^\n]* (carried|delayed)")
+    for item in items:
+        if item.path.parent == Path(__file__).parent:
+            item.add_marker(again)
+
+
 @pytest.fixture
 def users_scenario(here):
     here.write("mytopo.py", USERS_TOPOLOGY)

@@ -46,7 +46,7 @@ def mark(monkeypatch, tmp_path):
 def test_sack_off_reproduces_and_leaves_nothing(root, here, mark, marked):
     before = state_of_the_host()
     outcome = here.tcplab("reproduce", "sack-off", "--brief", "--backend=mininet", "--json")
-    assert (outcome.code, outcome.json["clock"]) == (0, "real"), outcome
+    assert (outcome.code, outcome.json["clock"]) == (0, "real"), outcome.text
     broken, cured = (median(outcome.json[arm]["metrics"][0]["candidate"]) for arm in ("broken", "cured"))
     assert cured > 2 * broken
     assert (state_of_the_host(), marked(mark)) == (before, [])
@@ -119,6 +119,7 @@ def test_links_above_1g_are_shaped(on_mininet):
         Bottleneck(fast="2Gbit", slow="2Gbit", rtt="0s"),
         Bulk(sender="server", receiver="client", size="50MB"),
     )
+    assert not (faults := [check.fault for check in block.links if check.fault]), "; ".join(faults)
     assert [check.rate_bps for check in block.links] == pytest.approx([2e9] * len(block.links), rel=0.05)
     assert Goodput().measure(block.trials[0]) < 2e9
 

@@ -15,7 +15,7 @@ from typing import Any, Literal
 from lab import process
 from lab.backends import Cancelled
 from lab.backends.job.records import Frames
-from lab.backends.virtual import channel, machine
+from lab.backends.virtual import channel, cores, machine
 from lab.backends.virtual.watchdog import Watchdog
 from lab.evidence.block import Failure
 from lab.targets import Target
@@ -28,6 +28,7 @@ _CONSOLE_LINES = 40
 _CLUTTER = re.compile(
     r"\b(R[A-Z0-9]{2}|CR\d|FS|CS): +[0-9a-f]{4,16}\b(?!:[a-z_])|\bCode: |^(\[[ \d.]+\])? +\? "
 )
+ENDED_FROM_OUTSIDE = re.compile(r"terminating on (signal \d+)")  # QEMU then exits 0, as it does for a reset
 # A guest that lives on but gets nowhere, such as a program that spins until a distant deadline.
 _WATCHDOGS_IN_A_FRAME = 60
 
@@ -64,8 +65,10 @@ class Guest:
         self._ready: list[bytes] = []
         monitor.settimeout(_MONITOR_TIMEOUT_S)
 
-    def boot(self) -> None:
+    def boot(self, *, to_save: bool = False) -> None:
         self._command("qmp_capabilities")
+        if to_save:
+            cores.let_main_thread_win(self._qemu.pid)
         self._command("cont")
 
     def restore(self, job: bytes) -> None:
@@ -143,8 +146,10 @@ class Guest:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._qemu.wait(timeout=1)
         self._read_console()
+        said = process.last_lines(self._files["log"].take().decode(errors="replace"))
+        if ended := ENDED_FROM_OUTSIDE.search(said):
+            return self._lost("lab", f"QEMU was ended by {ended[1]}")
         if self._qemu.returncode:
-            said = process.last_lines(self._files["log"].take().decode(errors="replace"))
             return self._lost("lab", f"QEMU exited with {self._qemu.returncode}. {said}".strip())
         return self._lost("panic", panic_in(self._console) or "the guest reset itself")
 

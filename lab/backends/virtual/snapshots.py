@@ -15,8 +15,7 @@ from lab.targets import Target
 
 _DISK, _BOOT_FRAME = "snapshot.qcow2", "boot.frame"  # neither exists for a kernel that needs the serial port
 
-# As QEMU stops the machine, one of its threads may find the CPU idle and skip the clock to the next
-# timer, which shifts every later trial. On a busy host one boot in five does so, and is done again.
+# A skip of the clock as the machine stops (see cores.py) shifts every later trial. That boot is done again.
 _LONGEST_PAUSE_NS = 5_000
 _MOST_BOOTS = 10  # the last one is kept: its trials are as valid, and only their bytes may differ
 
@@ -74,7 +73,7 @@ class Boot:
         """Returns how long the stop took on the guest's clock."""
         process.run(["qemu-img", "create", "-f", "qcow2", folder / _DISK, "1M"], timeout_s=60)
         with self._launch_on_copy(folder / _DISK) as (guest, disk):
-            guest.boot()
+            guest.boot(to_save=True)
             (folder / _BOOT_FRAME).write_bytes(guest.next_frame())
             guest.save()
             shutil.copyfile(disk.path, folder / _DISK)

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import socket
 import subprocess
 from collections.abc import Iterator, Sequence
@@ -17,7 +16,7 @@ from lab.backends.job.ops import op
 from lab.backends.job.records import Record, RecordType
 from lab.backends.live.agent import Agent
 from lab.backends.virtual import channel, initramfs
-from lab.backends.virtual.guest import GuestLost, Watch, last_words, panic_in
+from lab.backends.virtual.guest import ENDED_FROM_OUTSIDE, GuestLost, Watch, last_words, panic_in
 from lab.backends.virtual.machine import QEMU
 from lab.evidence.block import Failure
 from lab.targets import Target
@@ -29,7 +28,6 @@ _NIC_MODULES = ("virtio_pci", "virtio_net")
 _FIRST_NIC_SLOT, _NICS_IN_A_SLOT = 3, 8
 # Checks of the timers fail for no reason while the host is busy, and a slower clock would be chosen.
 _CMDLINE = "console=ttyS0 quiet panic=-1 reboot=t tsc=reliable no_timer_check cryptomgr.notests"
-_ENDED_FROM_OUTSIDE = re.compile(r"terminating on (signal \d+)")  # QEMU then exits 0, as it does for a reset
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +65,7 @@ class Guest(Agent):
         console = self._log.take().decode(errors="replace")
         if panic := panic_in(console):
             failure = Failure(kind="panic", message=panic)
-        elif ended := _ENDED_FROM_OUTSIDE.search(console):
+        elif ended := ENDED_FROM_OUTSIDE.search(console):
             failure = Failure(kind="lab", message=f"QEMU was ended by {ended[1]}")
         if not self.judged:
             failure = replace(failure, kind="lab", message=f"in {self.place}, {failure.message}")

@@ -1,7 +1,6 @@
 """Which workers take part in a run, and which of them has room for a guest."""
 
 import contextlib
-import hashlib
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -32,7 +31,7 @@ class Roster:
         self._changed = threading.Condition()
         self._losses: list[str] = []
         self._free = {w: w.address.guests or jobs or w.greeting.get("cores", 0) for w in workers}
-        agent = hashlib.sha256(initramfs.agent()).hexdigest()
+        agent = initramfs.agent_sha256()
         for worker in workers:
             if why := worker.why_lost or _other_tcplab(worker, source, agent):
                 self.dismiss(worker, why)

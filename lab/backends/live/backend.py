@@ -1,6 +1,5 @@
 """A backend in real time, but for how it reaches its machines."""
 
-import hashlib
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -31,7 +30,7 @@ class LiveBackend(ABC):
 
     def __init__(self, setup: Setup, stop: threading.Event) -> None:
         self.watch = Watch(stop=stop, watchdog_s=setup.watchdog_s)
-        self.versions = {"agent": hashlib.sha256(initramfs.agent()).hexdigest()}
+        self.versions = {"agent": initramfs.agent_sha256()}
 
     @abstractmethod
     def agent(self, target: Target, preparation: bytes) -> AbstractContextManager[Agent]:

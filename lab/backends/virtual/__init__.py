@@ -5,7 +5,6 @@ would make its timing depend on the host's.
 """
 
 import contextlib
-import hashlib
 import threading
 from collections.abc import Callable, Iterator, Mapping
 
@@ -33,7 +32,7 @@ class VirtualBackend:
         self._boots: dict[str, Boot] = {}
         self.versions = {
             "qemu": machine.qemu_version(),
-            "agent": hashlib.sha256(initramfs.agent()).hexdigest(),
+            "agent": initramfs.agent_sha256(),
         }
 
     def survey(self, target: Target) -> Survey:

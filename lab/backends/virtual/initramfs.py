@@ -1,5 +1,6 @@
 """The guest's whole root file system: the agent as init, and its first job. Always the same bytes."""
 
+import hashlib
 import stat
 from pathlib import Path
 
@@ -18,6 +19,10 @@ def agent() -> bytes:
         raise LabError(
             f"the agent is missing from {AGENT.parent}. Install tcplab again to build it."
         ) from None
+
+
+def agent_sha256() -> str:
+    return hashlib.sha256(agent()).hexdigest()
 
 
 def _entry(name: str, mode: int, content: bytes = b"", device: tuple[int, int] = (0, 0)) -> bytes:

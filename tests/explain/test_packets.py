@@ -128,3 +128,12 @@ def test_datagrams_are_counted():
             capture.add(11 + ms, IP(src=SENDER, dst=PEER) / UDP() / bytes(100))
     said = divergence(old.trial(), new.trial()).summary
     assert said == "server sends and receives 7 packets on the candidate, and 22 on the baseline."
+
+
+def test_a_wait_does_not_begin_with_the_packet_that_ends_it():
+    """The candidate sends as one packet what the baseline sent before and after an ACK."""
+    old = Capture().sends(10.1, 0, 1).sends(20.0, 2).acked(20.1, 2).sends(20.11, 3).acked(30.1, 4)
+    new = Capture().sends(10.1, 0, 1).acked(20.1, 2).sends(60.1, 1, size=2 * MSS).acked(70.1, 4)
+    assert divergence(old.trial(), new.trial()).summary.startswith(
+        "After the ACK of byte 2,000, the baseline sends on at once, and the candidate waits 40 ms"
+    )

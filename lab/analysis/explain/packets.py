@@ -40,10 +40,10 @@ def _milestones(old: Connection, new: Connection, end_s: float) -> Iterator[_Mil
 
 
 def _wait(milestones: Sequence[_Milestone], at: int, old: Connection, new: Connection) -> Wait:
-    """From the last milestone that both had reached."""
+    """From the last milestone that both had reached, by an earlier packet of the candidate's."""
     here = milestones[at]
     before = max(
-        (each for each in milestones[:at] if each.reached_s <= here.reached_s),
+        (each for each in milestones[:at] if each.reached_s < here.reached_s),
         key=lambda each: each.reached_s,
         default=here,
     )

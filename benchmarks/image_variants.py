@@ -1,26 +1,20 @@
 """Real Debian 12 images that differ by one change, built with mmdebstrap, GRUB and the usual mkfs.
 
-Needs root, mmdebstrap, e2fsprogs, btrfs-progs, dosfstools, mtools and fdisk. No loop device is mounted.
+Needs root, mmdebstrap, e2fsprogs, btrfs-progs, dosfstools, mtools and fdisk, and for another architecture
+qemu-user-static. No loop device is mounted.
 """
 
 import shutil
 import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from lab import process
+from lab import architectures, process
 
 _PACKAGES = (
-    *(
-        "linux-image-cloud-amd64",
-        "initramfs-tools",
-        "zstd",
-        "grub-pc-bin",
-        "grub-efi-amd64-bin",
-        "btrfs-progs",
-    ),
+    *("linux-image-cloud-{0}", "initramfs-tools", "zstd", "grub-efi-{0}-bin", "btrfs-progs"),
     *("systemd-sysv", "udev", "dbus", "kmod", "procps", "iproute2", "ethtool", "nftables", "nginx-light"),
 )
 _MIB = 1 << 20
@@ -60,6 +54,7 @@ class Variant:
     commands: str = ""
     # The lab cannot take a kernel out of btrfs, so those boot by the image's own GRUB.
     disk: Literal["ext4", "btrfs-bios", "btrfs-uefi", "stale-uuid"] = "ext4"
+    architecture: str = "amd64"
 
 
 _PLAIN = Variant(
@@ -144,10 +139,17 @@ VARIANTS = {
         disk="btrfs-bios",
     ),
 }
+VARIANTS["arm64"] = replace(_PLAIN, architecture="arm64")
+VARIANTS["arm64-new-package"] = replace(VARIANTS["new-package"], base="arm64", architecture="arm64")
+VARIANTS["arm64-sack-by-unit"] = replace(VARIANTS["sack-by-unit"], base="arm64", architecture="arm64")
 
 
 def _run(*argv: object) -> None:
     process.run(list(map(str, argv)), timeout_s=3600)
+
+
+def _has_bios(variant: Variant) -> bool:
+    return variant.architecture == "amd64"
 
 
 def _in_root(root: Path, script: str) -> None:
@@ -165,8 +167,10 @@ def _root(name: str, folder: Path) -> Path:
     if base:
         _run("cp", "-a", base, draft)
     else:
+        packages = ",".join(_PACKAGES).format(variant.architecture) + ",grub-pc-bin" * _has_bios(variant)
         _run(
-            *("unshare", "--mount", "mmdebstrap", "--variant=apt", f"--include={','.join(_PACKAGES)}"),
+            *("unshare", "--mount", "mmdebstrap", "--variant=apt", f"--include={packages}"),
+            f"--architectures={variant.architecture}",
             *("--dpkgopt=force-unsafe-io", "--skip=cleanup/apt/lists", "bookworm", draft),
         )
     if variant.packages:
@@ -195,9 +199,11 @@ def build(name: str, folder: Path) -> Path:
         f" initrd /boot/{kernel.replace('vmlinuz', 'initrd.img')}\n}}\n"
     )
     (root / "etc/fstab").write_text(f"UUID={identity} / auto defaults 0 0\n")
-    platform, where = (
-        ("x86_64-efi", "/tmp/BOOTX64.EFI") if kind == "btrfs-uefi" else ("i386-pc", "/tmp/core.img")
-    )
+    platform, where = "i386-pc", "/tmp/core.img"
+    if kind == "btrfs-uefi" or not _has_bios(VARIANTS[name]):
+        architecture = architectures.named(VARIANTS[name].architecture)
+        assert architecture
+        platform, where = f"{architecture.grub}-efi", f"/tmp/{architecture.efi_loader}"
     modules = "part_msdos ext2 btrfs linux normal" + " biosdisk" * (platform == "i386-pc")
     _in_root(root, f"grub-mkimage -O {platform} -p '(,msdos2)/boot/grub' -o {where} {modules}")
 
@@ -210,7 +216,7 @@ def build(name: str, folder: Path) -> Path:
     table = f"label: dos\\n{starts[0] // 512},{_ESP_MIB}M,ef\\n{starts[1] // 512},,83,*\\n"
     _run("sh", "-c", 'printf "$1" | sfdisk -q --no-tell-kernel --wipe never "$0"', raw, table)
     _run("mkfs.vfat", "-F", 16, "-s", 4, "--offset", starts[0] // 512, raw, _ESP_MIB * 1024)
-    if platform == "x86_64-efi":
+    if platform != "i386-pc":
         _run("mmd", "-i", f"{raw}@@{starts[0]}", "::EFI", "::EFI/BOOT")
         _run("mcopy", "-i", f"{raw}@@{starts[0]}", root / where[1:], "::EFI/BOOT")
     part.unlink(missing_ok=True)

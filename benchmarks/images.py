@@ -3,7 +3,7 @@
     python -m benchmarks.images FOLDER [--full] [NAME...]
 
 The images are built in FOLDER, and kept there: 15 GB in all. Without --full, the gate runs only the
-scenarios in `SCENARIOS`.
+scenarios in `SCENARIOS`. The images with ufw need ovmf.
 """
 
 import json
@@ -29,8 +29,9 @@ HARMFUL = {
     "mss-clamp": "/etc/nftables.conf:14",
     "icmp-dropped": "/etc/nftables.conf:5",
     "no-root": "does not exist",
+    "arm64-sack-by-unit": "/etc/systemd/system/tune.service:3",
 }
-HARMLESS = ("rebuilt", "new-package", "another-port", "ufw-another-port")
+HARMLESS = ("rebuilt", "new-package", "another-port", "ufw-another-port", "arm64-new-package")
 
 
 def _cpu_s() -> float:

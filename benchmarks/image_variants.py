@@ -65,6 +65,8 @@ _PLAIN = Variant(
 _PROFILE = "[main]\ninclude=virtual-guest\n[sysctl]\n"
 _CONNECTION = "[connection]\nid=wired\ntype=ethernet\n[ipv4]\nmethod=auto\n"
 _CONNECTION_FILE = "etc/NetworkManager/system-connections/wired.nmconnection"
+# While it is enabled, ufw would also change the running firewall.
+_UFW = "turn() {{ sed -i /^ENABLED/s/=.*/=$1/ /etc/ufw/ufw.conf; }}; turn no; {}; turn yes"
 VARIANTS = {
     "plain": _PLAIN,
     "rebuilt": _PLAIN,
@@ -122,10 +124,10 @@ VARIANTS = {
     ),
     "ufw": Variant(
         packages="ufw",
-        commands="ufw allow 22/tcp; ufw limit 2222/tcp; sed -i s/ENABLED=no/ENABLED=yes/ /etc/ufw/ufw.conf",
+        commands=_UFW.format("ufw allow 22/tcp; ufw limit 2222/tcp"),
         disk="btrfs-uefi",
     ),
-    "ufw-another-port": Variant(base="ufw", commands="ufw allow 8443/tcp"),
+    "ufw-another-port": Variant(base="ufw", commands=_UFW.format("ufw allow 8443/tcp")),
     # The tools of Fedora and RHEL.
     "firewalld": Variant(
         packages="dracut network-manager firewalld",

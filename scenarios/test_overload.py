@@ -50,12 +50,18 @@ def test_a_queue_recovers(lab, queue):
 @pytest.mark.parametrize("ipv6", [False, True], ids=["ipv4", "ipv6"])
 def test_reassembly_recovers(lab, ipv6):
     """Torn datagrams fill the room for fragments, and expire. Then many times that room is reassembled."""
-    room = {"low_thresh": 90_000, "high_thresh": 100_000, "time": 1}
-    prefix = "net.ipv6.ip6frag_" if ipv6 else "net.ipv4.ipfrag_"
+    room = {"low_thresh": 90_000, "high_thresh": 100_000}
+    # Behind an image's firewall it is conntrack that reassembles IPv6, with settings of its own.
+    ipv6_timers = {"net.ipv6.ip6frag_": "time", "net.netfilter.nf_conntrack_frag6_": "timeout"}
+    settings = {
+        prefix + name: value
+        for prefix, timer in (ipv6_timers if ipv6 else {"net.ipv4.ipfrag_": "time"}).items()
+        for name, value in (room | {timer: 1}).items()
+    }
 
     lab.check(
         Bottleneck(slow="100Mbit", queue="12KB", burst="4KB"),
-        Sysctl({prefix + name: value for name, value in room.items()}),
+        Sysctl(settings),
         Datagrams(name="torn", count=60, size=6000, burst=4, rate="40Mbit", **PEERS),
         Datagrams(name="whole", count=120, size=4000, rate="40Mbit", at="1500ms", **PEERS),
         given=Counted("Ip6ReasmTimeout" if ipv6 else "IpReasmTimeout"),

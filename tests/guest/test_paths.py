@@ -11,6 +11,7 @@ from lab import (
     Command,
     Container,
     Datagrams,
+    Dumbbell,
     Firewall,
     Fq,
     Geneve,
@@ -66,6 +67,13 @@ def test_any_workload_runs_over_a_stack_of_paths(measure, stack, ipv6):
     assert all(each.sent_bytes == each.received_bytes > 0 for each in block.verification.streams)
     assert trial.carried_bytes.keys() == {path.name for path in STACKS[stack]}
     assert min(trial.carried_bytes.values()) > 5000
+
+
+@pytest.mark.parametrize("ipv6", [False, True])
+def test_a_real_server_learns_the_path_mtu_through_a_directors_firewall(trial, ipv6):
+    download = Requests(client="client", server="server", response="30KB", count=1)
+    result = trial(Dumbbell(mtu=1420), Ipvs(on="server"), Firewall(on="server"), download, ipv6=ipv6)
+    assert result.unfinished() is None
 
 
 def test_a_container_is_translated_both_ways_and_found_by_name(trial):

@@ -7,7 +7,7 @@ from ipaddress import ip_network
 from itertools import combinations
 
 from lab import units
-from lab.guest.job import commands, shaping
+from lab.guest.job import commands, shaping, wiring
 from lab.guest.job.fabric import Address, Fabric, Port
 from lab.guest.job.ops import op
 from lab.plan import paths
@@ -101,6 +101,8 @@ class PathBuilder:
                         yield from self._run(path, machine, "nft -f -", text=self._nat(host))
                     case paths.Ipvs():
                         yield from self._run(path, machine, "ipvsadm --restore", text=self._ipvs(path, host))
+                        # As kube-proxy does. Otherwise a firewall calls ICMP for these flows invalid.
+                        yield wiring.pin(fabric.nodes[machine], "net.ipv4.vs.conntrack", 1, optional=True)
                     case paths.Firewall():
                         chains = "".join(_FIREWALL_CHAIN.format(hook=hook) for hook in ("input", "forward"))
                         yield from self._run(

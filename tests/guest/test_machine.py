@@ -20,6 +20,7 @@ from lab import (
     backends,
     compare,
     make_plan,
+    process,
     targets,
 )
 from lab.architectures import HOST
@@ -42,6 +43,25 @@ def test_instructions_are_counted_without_the_kernels_help(trial):
     sparse = Requests(client="host", server="host", count=5, think="3ms")
     busy_s = trial(Loopback(), sparse, cmdline=("nohz=off",), sample_every="1s").cpu_busy_s
     assert 1e-4 < busy_s < 2e-3
+
+
+@pytest.mark.skipif(HOST.uname != "x86_64", reason="only its instructions cross pages")
+@pytest.mark.parametrize("before_page_end", [5, 12, 100], ids=["across", "just_before", "far"])
+def test_a_count_does_not_depend_on_where_code_lies(trial, tmp_path, before_page_end):
+    def instructions(turns):
+        source, program = tmp_path / "loop.s", tmp_path / f"loop{turns}"
+        source.write_text(f"""
+            .globl _start
+            _start: mov ${turns}, %ecx; jmp 1f
+            .balign 4096; .skip {4096 - before_page_end}
+            1: nop; movabs $1 << 40, %rax; dec %ecx; jnz 1b
+            mov $60, %eax; xor %edi, %edi; syscall
+        """)
+        process.run(["gcc", "-nostdlib", "-static", "-o", program, source], timeout_s=60)
+        # A count is cut to the trial's duration, so the trial idles first.
+        return 1e9 * trial(Loopback(), Program(host="host", command=(str(program),), at="5ms")).cpu_busy_s
+
+    assert (instructions(200_001) - instructions(1)) / 200_000 == pytest.approx(4, abs=0.2)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,8 @@
 #define CHUNK 4096 /* counts. QEMU 9.0 and later keep 16 copies of each scoreboard */
 #define MOST_CHUNKS 256
 #define BUCKETS (2 * CHUNK * MOST_CHUNKS)
+#define PAGE 4096
+#define LONGEST_INSTRUCTION 15
 
 struct count {
 	uint64_t address, instructions;
@@ -58,13 +60,28 @@ static uint32_t find_block(uint64_t address)
 	return used < CHUNK * MOST_CHUNKS ? (buckets[bucket] = add_block(address) + 1) - 1 : 0;
 }
 
+/*
+ * A block stops before an instruction that crosses a page. QEMU 7.1 to 8.1 list it all the same, which would make
+ * a function's count depend on where it was linked. So one that may cross is counted apart, and only if it runs.
+ */
+struct instruction *blocks_doubtful_last(const struct block *block)
+{
+	size_t size = qemu_plugin_tb_n_insns(block);
+	struct instruction *last = size > 1 && !qemu_plugin_scoreboard_new ? qemu_plugin_tb_get_insn(block, size - 1) : NULL;
+
+	return last && -qemu_plugin_insn_vaddr(last) % PAGE < LONGEST_INSTRUCTION ? last : NULL;
+}
+
 void blocks_count(struct block *block)
 {
 	uint32_t number = find_block(qemu_plugin_tb_vaddr(block));
 	struct chunk *chunk = chunks[number / CHUNK];
 	struct entry entry = { chunk->scoreboard, number % CHUNK * sizeof(uint64_t) };
-	size_t size = qemu_plugin_tb_n_insns(block);
+	struct instruction *last = blocks_doubtful_last(block);
+	size_t size = qemu_plugin_tb_n_insns(block) - !!last;
 
+	if (last)
+		qemu_plugin_register_vcpu_insn_exec_inline(last, ADD, &chunk->executed[number % CHUNK], 1);
 	if (chunk->scoreboard)
 		qemu_plugin_register_vcpu_tb_exec_inline_per_vcpu(block, ADD, entry, size);
 	else

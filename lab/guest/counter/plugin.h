@@ -32,6 +32,7 @@ void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t id, void (*translated)(uint6
 #define API_VERSION (qemu_plugin_scoreboard_new ? 2 : 1)
 #endif
 void qemu_plugin_register_vcpu_tb_exec_cb(struct block *block, void (*run)(unsigned, void *), int flags, void *data);
+void qemu_plugin_register_vcpu_insn_exec_cb(struct instruction *, void (*run)(unsigned, void *), int flags, void *data);
 uint64_t qemu_plugin_tb_vaddr(const struct block *block);
 size_t qemu_plugin_tb_n_insns(const struct block *block);
 struct instruction *qemu_plugin_tb_get_insn(const struct block *block, size_t index);
@@ -40,6 +41,7 @@ void *qemu_plugin_insn_haddr(const struct instruction *instruction);
 size_t qemu_plugin_insn_size(const struct instruction *instruction);
 #define WEAK __attribute__((weak))
 WEAK void qemu_plugin_register_vcpu_tb_exec_inline(struct block *block, int op, void *total, uint64_t amount);
+WEAK void qemu_plugin_register_vcpu_insn_exec_inline(struct instruction *, int op, void *total, uint64_t amount);
 WEAK void qemu_plugin_register_vcpu_tb_exec_inline_per_vcpu(struct block *block, int op, struct entry total, uint64_t amount);
 WEAK void *qemu_plugin_scoreboard_new(size_t size);
 WEAK void *qemu_plugin_scoreboard_find(void *scoreboard, unsigned cpu);
@@ -50,6 +52,7 @@ static inline bool is_kernel(uint64_t address)
 }
 
 /* blocks.c */
+struct instruction *blocks_doubtful_last(const struct block *block);
 void blocks_count(struct block *block);
 uint64_t blocks_total(void);
 void blocks_start(void);

@@ -90,7 +90,8 @@ static void run(unsigned cpu, void *data)
 void stacks_follow(struct block *block)
 {
 	uint64_t address = qemu_plugin_tb_vaddr(block);
-	struct site *site = functions ? malloc(sizeof(*site)) : NULL;
+	struct instruction *last = blocks_doubtful_last(block);
+	struct site *site = functions ? malloc((1 + !!last) * sizeof(*site)) : NULL;
 	size_t low = 0;
 
 	if (!site)
@@ -100,8 +101,12 @@ void stacks_follow(struct block *block)
 
 		*(functions[middle].start <= address ? &low : &high) = middle;
 	}
-	*site = (struct site){ &functions[low], qemu_plugin_tb_n_insns(block), functions[low].start == address };
+	*site = (struct site){ &functions[low], qemu_plugin_tb_n_insns(block) - !!last, functions[low].start == address };
 	qemu_plugin_register_vcpu_tb_exec_cb(block, run, NO_REGISTERS, site);
+	if (last) {
+		site[1] = (struct site){ &functions[low], 1, false };
+		qemu_plugin_register_vcpu_insn_exec_cb(last, run, NO_REGISTERS, &site[1]);
+	}
 }
 
 void stacks_start(void)

@@ -1,5 +1,6 @@
 """Chooses the plans to screen next: new ones, and ones near those that showed something."""
 
+import heapq
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,13 +17,14 @@ from lab.results.corpus import Corpus
 from lab.run.search import harm
 from lab.run.search.causes import marks_of
 
-_CORPUS_SHARE, _MOST_LEADS = 1 / 3, 600
-_LEAST_NEAR, _MOST_NEAR = 0.15, 0.6  # of the plans, with only weak leads and with a strong one
+_CORPUS_SHARE, _MOST_LEADS, _BEST_LEADS = 1 / 3, 600, 10
+_LEAST_NEAR, _MOST_NEAR = 0.15, 0.6  # of the plans, with only weak leads and with strong ones
 # What makes a plan worth following.
 _NOVELTY, _CHANGED_CODE, _OTHER_PACKETS, _HARM = 1.0, 2.5, 2.5, 6.0
 _FAINT_HARM, _TELLING_HARM, _USUAL_INSTRUCTIONS = 0.01, 0.3, 8e6
 _FEW_LOSSES = 6
-_ALWAYS, _FEWEST_RUNS = 0.9, 2
+_ALWAYS, _FEWEST_RUNS = 0.9, 4
+_ONE_SIDED_REPEATS = 10  # of a mark that always goes one way, which tire the search as one of noise does
 _FAILURES_TO_BAN = 2
 
 
@@ -82,10 +84,10 @@ class Steering:
         self._leads: list[Lead] = []
         self._seen: set[str] = set()
         self._failed, self._worked = Counter[str](), set[str]()
-        self._plans, self._marks = 0, Counter[str]()
+        self._plans, self._marks, self._opposites = 0, Counter[str](), Counter[str]()
         self._kinds = Counter[frozenset[str]]()
-        # Of the twins with the same packets: how many ran each function, and in how many its count differed.
-        self._alike, self._ran, self._differed = 0, Counter[str](), Counter[str]()
+        # Of the twins with the same packets: how many ran each function, and its rises less its falls.
+        self._alike, self._ran, self._rose = 0, Counter[str](), Counter[str]()
 
     def draw(self) -> Drawn:
         random = self._random
@@ -94,7 +96,7 @@ class Steering:
         if self._waiting and random.random() < _CORPUS_SHARE:
             return Drawn(self._waiting.pop())
         weights = [lead.weight for lead in self._leads]
-        strongest = min(max(weights, default=0) / _HARM**3, 1)
+        strongest = min(sum(heapq.nlargest(_BEST_LEADS, weights)) / _HARM**3, 1)
         if not weights or random.random() > _LEAST_NEAR + (_MOST_NEAR - _LEAST_NEAR) * strongest:
             return Drawn(self._generator.fresh(), independent=True)
         (lead,) = random.choices(self._leads, weights)
@@ -144,26 +146,33 @@ class Steering:
             self._banned.update(name for name in untried if self._failed[name] >= _FAILURES_TO_BAN)
 
     def _rare_difference(self, screened: ScreenedPlan) -> float:
-        """From 0 to 1: whether the twins differ, and in a way that few have. Noise soon repeats itself."""
+        """From 0 to 1: whether the twins differ, and in a way that chance does not.
+
+        Chance soon repeats itself, and moves a counter either way. A cause moves it the same way each time.
+        """
         if screened.same_packets:
             return 0
-        marks = ["packets", *marks_of(screened, "")]
+        exchanged = ScreenedPlan(baseline=screened.candidate, candidate=screened.baseline)
+        marks, opposites = ["packets", *marks_of(screened, "")], ["packets", *marks_of(exchanged, "")]
         self._marks.update(marks)
-        return 1 / math.sqrt(min(self._marks[mark] for mark in marks))
+        self._opposites.update(opposites)
+        seen = ((self._marks[mark], self._opposites[mark]) for mark in marks)
+        return min(min(n, 1 + 2 * against + n / _ONE_SIDED_REPEATS) for n, against in seen) ** -0.5
 
     def _rare_changed_code(self, screened: ScreenedPlan) -> float:
         """From 0 to 1: whether the plan ran a function that differs between the targets, and few plans run.
 
-        A function differs if its instructions do, nearly whenever it runs with the same packets.
+        A function differs if its instructions go the same way nearly whenever it runs with the same packets.
         """
         old, new = screened.baseline.profile, screened.candidate.profile
-        ran = old.keys() | new.keys()
-        differing = [name for name in ran if old.get(name) != new.get(name)]
+        changes = {name: new.get(name, 0) - old.get(name, 0) for name in old.keys() | new.keys()}
         if screened.same_packets:
             self._alike += 1
-            self._ran.update(ran)
-            self._differed.update(differing)
+            self._ran.update(changes.keys())
+            self._rose.update({name: 1 if change > 0 else -1 for name, change in changes.items() if change})
         changed = (
-            name for name in differing if self._differed[name] >= max(_ALWAYS * self._ran[name], _FEWEST_RUNS)
+            name
+            for name, change in changes.items()
+            if change and abs(self._rose[name]) >= max(_ALWAYS * self._ran[name], _FEWEST_RUNS)
         )
         return max((1 - self._ran[name] / self._alike for name in changed), default=0)

@@ -86,6 +86,18 @@ def test_a_resend_that_never_comes_and_an_option_that_was_missing_before():
     )
 
 
+@pytest.mark.parametrize(
+    ("answered", "said"), [(True, "takes 3, over 2 s"), (False, "3 SYNs, over 2 s, get no answer")]
+)
+def test_syns_that_are_lost(answered, said):
+    old, new = Capture().sends(10.1, 0).acked(20.1, 1), Capture().sends(10.1, 0).acked(20.1, 1)
+    (_, syn), *rest = new.frames
+    new.frames = [(ms, syn) for ms in (0, 1000, 2000)] + [(ms + 2000, frame) for ms, frame in rest] * answered
+    assert divergence(old.trial(), new.trial()).summary.startswith(
+        f"The baseline's handshake takes 1 SYN, and the candidate's {said}. "
+    )
+
+
 def test_ports_offsets_and_small_shifts_are_no_divergence():
     old = with_a_loss().sends(20.21, 1).acked(30.2, 6)
     new = with_a_loss(port=50000, offsets=(2**32 - 2000, 8)).sends(20.3, 1).acked(30.35, 6)

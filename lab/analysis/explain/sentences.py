@@ -87,7 +87,18 @@ def _held_by(wait: Wait, timeouts: int) -> str:
     return f" for an ACK, with {_size(last.in_flight)} in flight" if packet.kind == "data" else " for an ACK"
 
 
+def _opening(wait: Wait, last: Packet) -> str:
+    """The candidate's connection needed this, its last SYN."""
+    usual = wait.old.of("syn", out=last.out)[-1].nth
+    start = f"the baseline's handshake takes {usual} SYN{'s' * (usual > 1)}, and the candidate's"
+    if wait.new.of("syn", out=not last.out):
+        return f"{start} takes {last.nth}, over {_time(last.time_s)}"
+    return f"{start} {last.nth} SYNs, over {_time(last.time_s)}, get no answer"
+
+
 def wait(wait: Wait, *, timeouts: int) -> str:
+    if wait.baseline is wait.old.packets[0] and wait.candidate:
+        return _opening(wait, wait.candidate)
     usual_s, took_s = max(wait.baseline.time_s - wait.after.time_s, 0), wait.ended_s - wait.began_s
     own = wait.baseline.out
     when = "at once" if usual_s < _AT_ONCE_S else f"after {_time(usual_s)}"

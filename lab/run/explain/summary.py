@@ -8,6 +8,8 @@ from lab.plan.plan import Plan
 from lab.plan.workloads import Datagrams
 from lab.run.explain.experiments import CHECKS_OF_PACKETS, GRAVE_CHECKS, Failing
 
+_MOST_MOVED = 3
+
 
 def summary(failing: Failing, found: Explanation, of_cost: str, *, compared: bool) -> str:
     """`of_cost` says where instructions went, if they are what failed. `compared` is of the packets."""
@@ -34,9 +36,10 @@ def _sentences(failing: Failing, found: Explanation, of_cost: str, *, compared: 
         reason = next(iter(verdict.reasons), "it did not pass").strip().splitlines()[0].rstrip(".")
         yield f"{reason[0].upper()}{reason[1:]}."
     yield of_cost
-    if parting and not (of_cost and parting.slight):
+    if parting and not parting.slight:
         yield parting.summary
     elif not of_cost and failing.checks & CHECKS_OF_PACKETS:
-        yield _of_same_packets(failing.plan) if compared else ""
-        clues = (*(each.summary for each in verdict.findings), *verdict.moved, *verdict.reasons, "")
+        yield parting.summary if parting else _of_same_packets(failing.plan) if compared else ""
+        moved = [f"What moved most is {'; '.join(verdict.moved[:_MOST_MOVED])}"] * bool(verdict.moved)
+        clues = (*(each.summary for each in verdict.findings), *moved, *verdict.reasons, "")
         yield f"{clues[0].rstrip('.')}."

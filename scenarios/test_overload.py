@@ -63,9 +63,11 @@ def test_reassembly_recovers(lab, ipv6):
         Bottleneck(slow="100Mbit", queue="12KB", burst="4KB"),
         Sysctl(settings),
         Datagrams(name="torn", count=60, size=6000, burst=4, rate="40Mbit", **PEERS),
-        Datagrams(name="whole", count=120, size=4000, rate="40Mbit", at="1500ms", **PEERS),
+        # A small last fragment is copied into the first, and large ones are chained.
+        Datagrams(name="copied", count=200, size=1500, rate="40Mbit", at="1400ms", **PEERS),
+        Datagrams(name="chained", count=120, size=4000, rate="40Mbit", at="1500ms", **PEERS),
         given=Counted("Ip6ReasmTimeout" if ipv6 else "IpReasmTimeout"),
-        keeps=DatagramLoss(of="whole"),
+        keeps=[DatagramLoss(of=name) for name in ("copied", "chained")],
         ipv6=ipv6,
         sample_every="1s",
     )

@@ -157,7 +157,7 @@ class Steering:
         self._marks.update(marks)
         self._opposites.update(opposites)
         seen = ((self._marks[mark], self._opposites[mark]) for mark in marks)
-        return min(min(n, 1 + 2 * against + n / _ONE_SIDED_REPEATS) for n, against in seen) ** -0.5
+        return 1 / math.sqrt(min(min(n, 1 + 2 * against + n / _ONE_SIDED_REPEATS) for n, against in seen))
 
     def _rare_changed_code(self, screened: ScreenedPlan) -> float:
         """From 0 to 1: whether the plan ran a function that differs between the targets, and few plans run.

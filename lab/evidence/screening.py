@@ -45,6 +45,10 @@ class ScreenedPlan(Struct, kw_only=True):
         lost = self.baseline.failure or self.candidate.failure
         return not lost and self.baseline.packets == self.candidate.packets
 
+    def exchanged(self) -> "ScreenedPlan":
+        """With each target in the other's role."""
+        return ScreenedPlan(baseline=self.candidate, candidate=self.baseline)
+
 
 def _is_chatter(frame: bytes) -> bool:
     """ARP, and IPv6's discovery of neighbours, routers and listeners: all come at random times."""

@@ -39,7 +39,10 @@ def _sentences(failing: Failing, found: Explanation, of_cost: str, *, compared: 
     if parting and not parting.slight:
         yield parting.summary
     elif not of_cost and failing.checks & CHECKS_OF_PACKETS:
-        yield parting.summary if parting else _of_same_packets(failing.plan) if compared else ""
+        if parting:
+            yield parting.summary
+        elif compared:
+            yield _of_same_packets(failing.plan)
         moved = [f"What moved most is {'; '.join(verdict.moved[:_MOST_MOVED])}"] * bool(verdict.moved)
         clues = (*(each.summary for each in verdict.findings), *moved, *verdict.reasons, "")
         yield f"{clues[0].rstrip('.')}."

@@ -143,7 +143,7 @@ class Search:
                 return Suspect(drawn.draft, measure, harms[measure], harm.least(measure), cause)
             return None
 
-        harms, exchanged = harm.harms(metrics, screened), ScreenedPlan(baseline=new, candidate=old)
+        harms, exchanged = harm.harms(metrics, screened), screened.exchanged()
         if (gain := suspect(exchanged, harm.harms(metrics, exchanged))) and gain.measure not in harm.CHECKS:
             self._gains = sorted([*self._gains, gain], key=lambda each: -each.harm)[: 4 * _MOST_IMPROVEMENTS]
         if drawn.independent:

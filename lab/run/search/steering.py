@@ -152,10 +152,9 @@ class Steering:
         """
         if screened.same_packets:
             return 0
-        exchanged = ScreenedPlan(baseline=screened.candidate, candidate=screened.baseline)
-        marks, opposites = ["packets", *marks_of(screened, "")], ["packets", *marks_of(exchanged, "")]
+        marks = ["packets", *marks_of(screened, "")]
         self._marks.update(marks)
-        self._opposites.update(opposites)
+        self._opposites.update(["packets", *marks_of(screened.exchanged(), "")])
         seen = ((self._marks[mark], self._opposites[mark]) for mark in marks)
         return 1 / math.sqrt(min(min(n, 1 + 2 * against + n / _ONE_SIDED_REPEATS) for n, against in seen))
 

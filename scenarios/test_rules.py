@@ -29,21 +29,23 @@ def chain(on, kind, hook, *rules):
     return Command("nft -f -", on=on, input="\n".join(lines))
 
 
-def test_clients_share_an_address(lab, ipv6):
+@pytest.mark.parametrize("protocol", ["tcp", "udp"])
+def test_clients_share_an_address(lab, protocol, ipv6):
     """Clients go from the same ports to the same port through one NAT, which must give each its own."""
     net = Bottleneck(rtt="4ms", clients=3)
     # Two workloads cannot listen on one port. So each has its own, and the server knows it by the DSCP.
     ports = dict(enumerate(net.clients, start=8001))
-    alike = {"server": "server", "via": ("server", 8000), "flows": 4}
+    flows = 4 if protocol == "tcp" else 1
+    alike = {"server": "server", "via": ("server", 8000), "flows": flows, "udp": protocol == "udp"}
     talks = (Requests(client=ports[port], port=port, asking=Socket(dscp=port % 8), **alike) for port in ports)
     ip, own = ("ip6", "[$server]") if ipv6 else ("ip", "$server")
-    apart = (f"{ip} dscp {port % 8} tcp dport 8000 dnat {ip} to {own}:{port}" for port in ports)
+    apart = (f"{ip} dscp {port % 8} {protocol} dport 8000 dnat {ip} to {own}:{port}" for port in ports)
 
     lab.check(
         net,
         chain("switch", "nat", "postrouting", 'oifname "$dev_server" masquerade'),
         chain("server", "nat", "prerouting", *apart),
-        Sysctl({"net.ipv4.ip_local_port_range": "40000 40003"}),
+        Sysctl({"net.ipv4.ip_local_port_range": f"40000 {39999 + flows}"}),
         *talks,
         ipv6=ipv6,
         **SOON,

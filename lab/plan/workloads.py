@@ -139,7 +139,7 @@ class Connections(Workload, frozen=True, kw_only=True):
 
     def _require_udp(self) -> None:
         usual = Socket()
-        of_tcp = [name for name in ("fastopen", "tls", "mptcp", "defer_accept", "via") if getattr(self, name)]
+        of_tcp = [name for name in ("fastopen", "tls", "mptcp", "defer_accept") if getattr(self, name)]
         of_tcp += [name for name in ("flows", "repeat", "listeners") if getattr(self, name) > 1]
         for end in self.ends:
             changed = (name for name in end.__struct_fields__ if getattr(end, name) != getattr(usual, name))

@@ -21,6 +21,8 @@ from lab import (
     targets,
 )
 from lab.guest.job.screening import ScreeningJob
+from lab.plan.network import from_topo
+from lab.plan.recipes import name_of, recipes
 
 pytestmark = pytest.mark.guest
 
@@ -77,6 +79,16 @@ def test_a_setting_of_the_whole_machine_ends_with_its_plan(stock):
     )
     assert before == pytest.approx(after, rel=0.05)
     assert during < before / 2
+
+
+def test_each_recipe_works_and_ends_with_its_plan(stock):
+    commands = {name_of(each): each for each in recipes(from_topo(Bottleneck(rtt="4ms")))}
+    plans = [transfer(each, size="40KB") for each in commands.values()]
+    *screened, last = (each.candidate for each in screen([*plans, plans[0]], stock, stock))
+    found = dict(zip(commands, screened, strict=True))
+    assert {name: each.failure or each.unfinished for name, each in found.items()} == dict.fromkeys(commands)
+    assert found["initcwnd 2"].values["goodput"] < found["prio"].values["goodput"] * 0.7
+    assert last.packets == screened[0].packets != found["an MSS clamp"].packets
 
 
 def test_a_profile_has_all_of_a_timelines_instructions_by_function(stock):

@@ -25,6 +25,7 @@ class Effect:
     panics: bool = False
     leaks: int = 0
     waits_s: float = 0
+    only: str = ""  # the one workload that is short, and so may be slowed
     logs: tuple[str, ...] = ()
 
 
@@ -68,6 +69,7 @@ class MadeUp(backends.Backend):
             "connect_s": 1e-3,
             "latencies_s": (effect.waits_s or seconds,),
         }
+        long = times | {"end_s": 1, "latencies_s": (1, 1)}
         ends = {"client": "client", "server": "server", "delivered_bytes": 10**5, "lost_share": 0}
         drops = (
             Qdisc(
@@ -87,7 +89,10 @@ class MadeUp(backends.Backend):
             seed=seed,
             duration_s=units.seconds(plan.deadline),
             cpu_busy_s=effect.dearer * (1e-2 + Random(seed).random() / 1e6),
-            flows=tuple(Flow(workload=name, **times, **ends) for name in plan.workload_names()),
+            flows=tuple(
+                Flow(workload=name, **(times if effect.only in ("", name) else long), **ends)
+                for name in plan.workload_names()
+            ),
             counters={"server": {effect.counter: 9, "TcpRetransSegs": 1} if effect.counter else {}},
             qdiscs=tuple(drops),
             carried_bytes={path.name: 10**6 for path in plan.paths},

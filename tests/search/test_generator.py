@@ -5,14 +5,15 @@ from typing import get_args
 import msgspec
 import pytest
 
-from lab import Bulk, Loss, Socket, Vxlan, make_plan
+from lab import Bottleneck, Bulk, Cable, Command, Loopback, Loss, Requests, Socket, Vxlan, make_plan
 from lab.plan.events import AnyEvent
 from lab.plan.generator import fields, smaller, source
-from lab.plan.generator.draft import Draft
+from lab.plan.generator.draft import RIVAL, Draft
 from lab.plan.generator.drawing import Generator
-from lab.plan.network import Link
+from lab.plan.network import Link, from_topo
 from lab.plan.part import Part
 from lab.plan.paths import AnyPath
+from lab.plan.recipes import name_of, recipes
 from lab.plan.script import AnyStep
 from lab.plan.workloads import AnyWorkload
 from lab.units import Size
@@ -59,6 +60,46 @@ def test_drafts_have_few_features_and_many_kinds(drafts):
     seen = {feature for draft in drafts for feature in draft.features()}
     assert {"Link.loss", "Socket.sndbuf", "Datagrams", "Sysctl", "ipv6", "Link.mtu", "Pause"} <= seen
     assert len(seen) > 80
+    assert "a rival" in seen
+    assert len(seen & {*map(name_of, recipes(from_topo(Bottleneck())))}) > 10
+
+
+def test_a_recipe_goes_where_its_node_and_its_peer_are():
+    def places(topology, words):
+        return {(each.on, each.lines) for each in recipes(from_topo(topology)) if words in each.lines}
+
+    assert places(Bottleneck(), "sfq") == {
+        ("switch", "tc qdisc replace $queue_client sfq"),
+        ("client", "tc qdisc replace $queue_switch sfq"),
+    }
+    assert {node for node, _ in places(Bottleneck(), "nft")} == {"switch"}
+    assert {node for node, _ in places(Cable(), "initcwnd")} == {"server", "client"}
+    assert not places(Cable(), "nft")
+    assert not places(Loopback(), "")
+
+
+def test_only_a_whole_recipe_has_its_name():
+    assert all(map(name_of, recipes(from_topo(Bottleneck()))))
+    assert name_of(Command("tc qdisc replace $queue_left sfq")) == "sfq"
+    assert name_of(Command("tc qdisc replace $queue_left sfq\nsysctl -w net.ipv4.tcp_mem=1")) is None
+
+
+def test_a_hosts_recipe_never_goes_around_a_path(drafts):
+    plans = [draft.plan() for draft in drafts]
+    on_hosts = [p for p in plans if any(isinstance(e, Command) and e.on in p.network.hosts for e in p.events)]
+    assert on_hosts
+    assert not any(plan.paths for plan in on_hosts)
+
+
+def test_a_rival_has_its_own_metric_until_it_is_alone():
+    transfer = Bulk(sender="server", receiver="client", size="1MB")
+    calls = {"client": "client", "server": "server"}
+    draft = Draft(topology="Bottleneck", steps=(transfer, Requests(name=RIVAL, **calls)))
+    alone = draft.without_step(0)
+    assert "completion time of rival" in [metric.name for metric in draft.metrics()]
+    assert draft.own_measure("completion time of rival") == "completion time of rival"
+    assert alone.steps == (Requests(**calls),)
+    assert alone.own_measure("completion time of rival") == alone.metrics()[0].name
 
 
 def test_a_banned_feature_is_not_drawn():
@@ -71,7 +112,9 @@ def test_a_written_draft_is_a_short_scenario_with_the_same_plan(drafts):
         def check(self, *arguments, **options):
             self.plan = make_plan(*arguments, **options)
 
-    for draft in drafts:
+    transfer = Bulk(sender="server", receiver="client", size="1MB")
+    commanded = [Draft(topology="Bottleneck", steps=(transfer, c)) for c in recipes(from_topo(Bottleneck()))]
+    for draft in drafts + commanded:
         metric, names, lab = draft.metrics()[0], {}, Declares()
         text = source.scenario_file(draft, metric, "it", 'A kernel may print """ or \\N{ or \x1b.')
         exec(text, names)

@@ -78,6 +78,13 @@ def test_two_causes_are_two_findings_and_a_gain_fails_nothing(kernels, hunting):
     assert hunting(48).verdict == "pass"
 
 
+def test_a_short_workload_that_suffers_beside_a_long_one_is_found(kernels, hunting):
+    kernels.effect_of = lambda *_: kernels.effect(only="rival")
+    kernels.fault = lambda plan, _: len(plan.workloads) > 1 and kernels.effect(3, only="rival")
+    (finding,) = document(hunting(96)).findings
+    assert finding.summary.startswith("With a rival, the completion time of rival goes from 50")
+
+
 def test_a_cliff_and_chaos_are_no_findings(kernels, hunting):
     def cliff(plan, _):  # every seed tips the same way, until a delay or a rate changes
         links = [(units.seconds(link.delay), link.rate) for link in plan.network.links]

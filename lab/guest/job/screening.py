@@ -11,6 +11,7 @@ from lab.guest.job import records, wiring
 from lab.guest.job.block import BlockJob
 from lab.guest.job.ops import ROOT_NODE
 from lab.guest.job.trials import TrialReader, stream_checks
+from lab.plan import recipes
 from lab.plan.events import Capture, Command, LoadModule, Sysctl
 from lab.plan.network import Network
 from lab.plan.plan import Plan
@@ -42,7 +43,9 @@ class ScreeningJob:
         undo = (wiring.pin(ROOT_NODE, key, sysctls[key], optional=True) for key in keys if key in sysctls)
         self.ops = self.block.lone_trial(request.seed, verify=request.verify) + b"".join(undo)
         unknown = any(
-            isinstance(step, Command | LoadModule | Program) for step in (*plan.events, *plan.workloads)
+            isinstance(step, LoadModule | Program)
+            or (isinstance(step, Command) and not recipes.name_of(step))
+            for step in (*plan.events, *plan.workloads)
         )
         self.counts_memory = request.count_memory
         self.runs_alone = unknown or any(key not in sysctls for key in keys)

@@ -7,8 +7,9 @@ from mininet.topo import Topo
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from lab.plan import recipes
 from lab.plan.build import make_plan
-from lab.plan.events import AnyEvent
+from lab.plan.events import AnyEvent, Command
 from lab.plan.generator import fields
 from lab.plan.generator.fields import TOPOLOGIES, Field
 from lab.plan.metrics import (
@@ -31,6 +32,7 @@ from lab.plan.workloads import AnyWorkload, Connections, Datagrams, Workload
 
 # Long enough for a stall to show as one. Samples of sockets would be most of its instructions.
 TIMING: dict[str, Any] = {"deadline": "30s", "sample_every": "500ms"}
+RIVAL = "rival"  # the name of a second workload, which has metrics of its own
 _IPV6 = Field("", "ipv6", "choice", False, Usual(), (True, False))
 
 Place = tuple[str | int, ...]  # from the draft down: names of fields, and indexes
@@ -74,7 +76,10 @@ class Draft(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             found += [Latency(percentile=50), Latency(percentile=99)]
         found += [ConnectTime(percentile=99)] * bool(talks)
         found += [DatagramLoss()] * any(isinstance(each, Datagrams) for each in self.workloads)
-        return found + [Goodput()] * (len(talks) < len(self.workloads)) + [Instructions()]
+        found += [Goodput()] * (len(talks) < len(self.workloads))
+        for rival in (each for each in self.workloads if each.name == RIVAL):  # the slower one would hide it
+            found.append(DatagramLoss(of=RIVAL) if isinstance(rival, Datagrams) else CompletionTime(of=RIVAL))
+        return [*found, Instructions()]
 
     def slots(self) -> Iterator[Slot]:
         """Every value that the generator may change, whether or not it is given."""
@@ -90,9 +95,22 @@ class Draft(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         usual = fields.of_topology(self.topology)
         return replace(changed, options={k: v for k, v in changed.options.items() if v != usual[k].default})
 
+    def without_step(self, index: int) -> "Draft":
+        rest = replace(self, steps=self.steps[:index] + self.steps[index + 1 :])
+        if len(rest.workloads) > 1:
+            return rest
+        unnamed = (replace(step, name=None) if isinstance(step, Workload) else step for step in rest.steps)
+        return replace(rest, steps=tuple(unnamed))
+
+    def own_measure(self, measure: str) -> str:
+        """Its name for a measure of a larger draft."""
+        return measure if len(self.workloads) > 1 else measure.removesuffix(f" of {RIVAL}")
+
     def features(self) -> frozenset[str]:
         """What sets it apart from a plain plan, such as "Socket.method=splice" or "Vxlan"."""
-        found = {type(step).__name__ for step in self.steps if not isinstance(step, Connections)}
+        found = {type(step).__name__ for step in self.steps if not isinstance(step, Connections | Command)}
+        found.update(recipes.name_of(step) or "Command" for step in self.steps if isinstance(step, Command))
+        found.update(["a rival"] * (len(self.workloads) > 1))
         for slot in (slot for slot in self.slots() if slot.is_set):
             field, value = slot.field, slot.value
             if field.kind == "parts":

@@ -10,26 +10,38 @@ from msgspec.structs import replace
 
 from lab.errors import InputError
 from lab.plan import topologies
-from lab.plan.events import AnyEvent
+from lab.plan.events import AnyEvent, Command
 from lab.plan.generator import fields, quantities
-from lab.plan.generator.draft import Draft, Slot
+from lab.plan.generator.draft import RIVAL, Draft, Slot
 from lab.plan.generator.effort import effort, has_idle_parts
 from lab.plan.generator.fields import REQUIRED, Field
 from lab.plan.network import Network, from_topo
 from lab.plan.part import Part
 from lab.plan.paths import AnyPath
+from lab.plan.plan import Plan
+from lab.plan.recipes import recipes
 from lab.plan.workloads import AnyWorkload
 
 _Item = TypeVar("_Item")
 
 # How many a new draft gets, by weight. Few faults need over three, but six hold twenty sets of three.
 _FEATURES = {1: 1, 2: 1.5, 3: 2, 4: 2.5, 5: 2.5, 6: 2, 7: 1}
+_KINDS_OF_FEATURE = {
+    **{"steps": 41, "options": 30, "ipv6": 5},  # a value that the draft does not set yet
+    **{AnyEvent: 15, AnyPath: 8, Command: 7, AnyWorkload: 4},  # or a further step
+}
 _CHANGES = {1: 3, 2: 2.5, 3: 2, 5: 1.5}  # between a draft and one near it
 _MOST_FEATURES, _MOST_STEPS = 14, 6
 # The most that a draft may take, by weight. Building and ending its topology takes about 15 million.
 _INSTRUCTIONS = {5e6: 5, 12e6: 4, 30e6: 1}
 _MOST_SECONDS = 8
 _ATTEMPTS = 200
+
+
+def _bypasses_a_path(plan: Plan) -> bool:
+    """A host's recipe works on its NIC, which a path may have covered or taken away."""
+    commanded = (event.on for event in plan.events if isinstance(event, Command))
+    return bool(plan.paths) and any(node in plan.network.hosts for node in commanded)
 
 
 class Generator:
@@ -88,7 +100,7 @@ class Generator:
                 if len(features) <= _MOST_FEATURES and features.isdisjoint(self._banned):
                     cost = effort(plan := draft.plan())
                     small = cost.instructions <= most and cost.seconds <= _MOST_SECONDS
-                    if small and not has_idle_parts(plan, cost):
+                    if small and not has_idle_parts(plan, cost) and not _bypasses_a_path(plan):
                         return draft
         return None
 
@@ -110,21 +122,28 @@ class Generator:
         return Draft(topology=topology.__name__, options=options, steps=(step,))
 
     def _with_feature(self, draft: Draft) -> Draft:
-        where = self._weighted(
-            {"steps": 41, "options": 30, AnyEvent: 15, AnyPath: 8, AnyWorkload: 1, "ipv6": 5}
-        )
-        network = from_topo(draft.topo())
+        where, network = self._weighted(_KINDS_OF_FEATURE), from_topo(draft.topo())
         if not isinstance(where, str):
-            step = self._part(self._one_of(fields.drawable(where)), network)
-            return replace(draft, steps=(*draft.steps, step))
+            return replace(draft, steps=(*draft.steps, self._step(where, network)))
         unset = (s for s in draft.slots() if s.place[0] == where and s.field.optional and not s.is_set)
         slot = self._slot([slot for slot in unset if not isinstance(slot.value, Part)])
         return draft.with_value(slot, self._value(slot.field, network))
 
+    def _step(self, kind: object, network: Network) -> Any:
+        if kind is Command:
+            if not (commands := recipes(network)):
+                raise InputError("the topology has no link")
+            return self._random.choice(commands)
+        step = self._part(self._one_of(fields.drawable(kind)), network)
+        if kind is not AnyWorkload:
+            return step
+        later = self._value(fields.of_part(type(step))["at"], network)
+        return replace(step, name=RIVAL, at=self._random.choice((step.at, later)))
+
     def _with_less(self, draft: Draft) -> Draft:
         given = [slot for slot in draft.slots() if slot.is_set and slot.field.optional]
         if (index := self._random.randrange(len(given) + len(draft.steps)) - len(given)) >= 0:
-            return replace(draft, steps=draft.steps[:index] + draft.steps[index + 1 :])
+            return draft.without_step(index)
         return draft.with_value(given[index], given[index].field.default)
 
     def _given(self, draft: Draft) -> list[Slot]:

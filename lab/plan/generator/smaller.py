@@ -3,8 +3,6 @@
 import contextlib
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
 from lab.errors import InputError
 from lab.plan.generator import quantities
 from lab.plan.generator.draft import Draft, Slot
@@ -48,7 +46,7 @@ def with_less(draft: Draft) -> Iterator[tuple[str, Draft]]:
     """Each lacks one step, one option or one part of a script, and comes with a name for that change."""
     for at in sorted(range(len(draft.steps)), key=lambda at: isinstance(draft.steps[at], Workload)):
         with contextlib.suppress(InputError):
-            if (changed := replace(draft, steps=draft.steps[:at] + draft.steps[at + 1 :])).plan():
+            if (changed := draft.without_step(at)).plan():
                 yield f"no {draft.steps[at]}", changed
     yield from _valid(draft, [(slot, value) for slot in draft.slots() for value in _fewer(slot)])
 

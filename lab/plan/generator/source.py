@@ -4,7 +4,7 @@ import json
 import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -16,6 +16,7 @@ from lab.plan.plan import Plan
 from lab.plan.preconditions import Finishes
 
 _WIDTH, _INDENT = 110, "    "
+_VERBATIM: dict[str, Any] = {"drop_whitespace": False, "replace_whitespace": False, "expand_tabs": False}
 _OPTIONS = ("given", "keeps", "deadline", "sample_every", "trials", "most_trials", "cpu_bound", "known_fault")
 
 
@@ -62,7 +63,12 @@ def _lines(keyword: str, value: object, indent: str) -> list[str]:
     call = _call(value) if isinstance(value, Part) else value
     if type(call) is tuple:
         call = _Call("", [("", each) for each in call])
-    if len(line := f"{indent}{_argument(keyword, value)},") <= _WIDTH or not isinstance(call, _Call):
+    if len(line := f"{indent}{_argument(keyword, value)},") <= _WIDTH:
+        return [line]
+    if isinstance(value, str) and not keyword:
+        *pieces, last = textwrap.wrap(value, _WIDTH - len(indent) - 3, **_VERBATIM)
+        return [*(indent + expression(piece) for piece in pieces), f"{indent}{expression(last)},"]
+    if not isinstance(call, _Call):
         return [line]
     packed: list[str] = []
     for line in (line for each in call.arguments for line in _lines(*each, indent + _INDENT)):

@@ -15,9 +15,7 @@ from lab.run.listeners import Listener
 from lab.run.runner import Runner
 
 _GATE_SECONDS = 75
-_UNNOTICED_S = (
-    1e-3  # so that a call of microseconds does not outrank a transfer that lost a tenth of a second
-)
+_UNNOTICED_S = 1e-3  # so that a call of microseconds does not outrank a transfer that lost 100 ms
 
 
 def _size(metric: MetricVerdict) -> float:

@@ -124,7 +124,7 @@ class Search:
         (surplus,), examiner = block.queued.surplus(), self._examiner
         known = examiner.is_known(Cause(harm.LEAK, frozenset(), frozenset([""])))
         if not known and (draft := examiner.prober.leaker([each.draft for each in block.drawn], surplus)):
-            gravest.insert(0, Suspect(draft, harm.LEAK, harm.GRAVE, harm.least(harm.LEAK)))
+            gravest.insert(0, Suspect(draft, harm.LEAK, harm.GRAVE, harm.least(harm.LEAK), surplus=surplus))
         return gravest
 
     def _learn(self, drawn: Drawn, plan: Plan, screened: ScreenedPlan) -> Suspect | None:

@@ -1,7 +1,7 @@
 """Follows a suspect up: probes it on variants, shrinks it, and has the judge confirm it."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from lab.plan.generator.draft import Draft
@@ -25,6 +25,7 @@ class Suspect(NamedTuple):
     least: float  # that counts
     cause: Cause | None = None  # as far as one trial shows it
     lead: Lead | None = None
+    surplus: Mapping[str, int] = {}  # of a leak: what its block left
 
 
 class Examiner:
@@ -52,7 +53,7 @@ class Examiner:
                 suspect.lead.reconsider(probe.harms)
             if not probe.holds(suspect.least):
                 continue
-            if found := self._pursue(probe, suspect.least, plans):
+            if found := self._pursue(probe, suspect, plans):
                 yield found
             if suspect.lead:
                 suspect.lead.drop()
@@ -61,12 +62,12 @@ class Examiner:
         count = _GLANCE if probe.measure in harm.CHECKS else _VARIANTS  # no chance brings a panic
         return self.prober.probe([(probe.draft, probe.measure)], count)[0]
 
-    def _pursue(self, probe: Probe, least: float, plans: int) -> Finding | None:
+    def _pursue(self, probe: Probe, suspect: Suspect, plans: int) -> Finding | None:
         if self.is_known(Cause.of(probe.draft, probe.measure, probe.screened)):
             return None
         self._say(f"shrinking a plan in which the {probe.measure} is worse")
-        small = self._in_full(shrink(self.prober, probe, least))
-        probe = small if small.holds(least) else probe
+        small = self._in_full(shrink(self.prober, probe, suspect.least))
+        probe = small if small.holds(suspect.least) else probe
         cause, found = Cause.of(probe.draft, probe.measure, probe.screened), Finding.of(probe, self._names)
         log.debug("shrunk to %s, with the marks %s:\n%s", probe, sorted(cause.marks), found.source)
         known = self.is_known(cause)
@@ -74,7 +75,7 @@ class Examiner:
             found, probe, self.prober.runner, plans + self.prober.screenings
         ):
             self.dismissed += 1
-            self.prober.excuse(probe)
+            self.prober.excuse(probe, suspect.surplus)
             return None
         self._remember(probe, cause, found)
         return None if known else found

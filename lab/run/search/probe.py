@@ -7,7 +7,7 @@ of the delay, rates and sizes leaves the plan on it.
 import logging
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from random import Random
@@ -66,7 +66,7 @@ class Prober:
     def __init__(self, runner: Runner, seed: int) -> None:
         self.runner, self.screenings = runner, 0
         self._generator, self._random = Generator(f"variants {seed}"), Random(f"seeds {seed}")
-        self._filling, self._last_block = Counter[str](), Counter[str]()
+        self._filling = Counter[str]()
 
     def _leaking(self, surplus: dict[str, int]) -> set[str]:
         return {
@@ -76,12 +76,13 @@ class Prober:
             >= (_LEAKED_PAGES if name.startswith("pages") else _LEAKED_OBJECTS)
         }.difference(FREED_LAZILY)
 
-    def excuse(self, probe: Probe) -> None:
+    def excuse(self, probe: Probe, surplus: Mapping[str, int]) -> None:
         """The judge found that these are caches that fill once. From now on they must grow twice as much."""
-        self._filling |= Counter({name: self._last_block[name] for name in probe.grown})
+        self._filling |= Counter({name: surplus.get(name, 0) for name in probe.grown})
 
     def probe(self, wanted: Sequence[tuple[Draft, str]], count: int) -> list[Probe]:
         """`count` variants of each draft. Only every fourth has other sizes, which a fault may need exact."""
+        wanted = [(draft, draft.own_measure(measure)) for draft, measure in wanted]
         variants = [[self._generator.nudged(d, sizes=n % 4 == 3) for n in range(count)] for d, _ in wanted]
         measures = [measure for _, measure in wanted for _ in range(count)]
         requests = [
@@ -110,8 +111,7 @@ class Prober:
         """If a block's surplus looks like a leak, one of its drafts that leaks, found by halving it."""
         if not self._leaking(surplus):
             return None
-        self._last_block = Counter(surplus)
-        log.debug("a block left %s", self._last_block.most_common(3))
+        log.debug("a block left %s", Counter(surplus).most_common(3))
         while len(drafts) > 1:
             size = math.ceil(len(drafts) / 2)
             requests = [

@@ -26,9 +26,16 @@ _Item = TypeVar("_Item")
 
 # How many a new draft gets, by weight. Few faults need over three, but six hold twenty sets of three.
 _FEATURES = {1: 1, 2: 1.5, 3: 2, 4: 2.5, 5: 2.5, 6: 2, 7: 1}
-_KINDS_OF_FEATURE = {
-    **{"steps": 41, "options": 30, "ipv6": 5},  # a value that the draft does not set yet
-    **{AnyEvent: 15, AnyPath: 8, Command: 7, AnyWorkload: 4},  # or a further step
+_KINDS_OF_FEATURE: dict[object, int] = {
+    # A value that the draft does not set yet
+    "steps": 41,
+    "options": 30,
+    "ipv6": 5,
+    # A further step
+    AnyEvent: 15,
+    AnyPath: 8,
+    Command: 7,
+    AnyWorkload: 4,
 }
 _CHANGES = {1: 3, 2: 2.5, 3: 2, 5: 1.5}  # between a draft and one near it
 _MOST_FEATURES, _MOST_STEPS = 14, 6
@@ -134,10 +141,10 @@ class Generator:
             if not (commands := recipes(network)):
                 raise InputError("the topology has no link")
             return self._random.choice(commands)
-        step = self._part(self._one_of(fields.drawable(kind)), network)
+        step = self._part(part := self._one_of(fields.drawable(kind)), network)
         if kind is not AnyWorkload:
             return step
-        later = self._value(fields.of_part(type(step))["at"], network)
+        later = self._value(fields.of_part(part)["at"], network)
         return replace(step, name=RIVAL, at=self._random.choice((step.at, later)))
 
     def _with_less(self, draft: Draft) -> Draft:

@@ -1,6 +1,7 @@
 """Commands that routers and hosts really run. Each stays within its network namespace.
 
-A kernel that lacks one is searched without it. None makes the kernel drop at random, as twins would differ.
+If the baseline lacks one, the search goes without it. None drops at random, as twins would then differ:
+that rules out RED, PIE, and a cake that overflows.
 """
 
 import re
@@ -18,7 +19,7 @@ _QUEUES = (
     "fq limit 60 flow_limit 20",
     "cake besteffort",
     "cake diffserv4 ack-filter",
-    "cake dual-dsthost nat memlimit 200kb",
+    "cake dual-dsthost nat",
     "codel",
     "sfq",
     "prio",
@@ -41,7 +42,7 @@ _ROUTE_OPTIONS = ("initcwnd 2", "initcwnd 40", "initrwnd 40", "quickack 1", "rto
 
 _ON_ANY_NODE = {queue: f"tc qdisc replace $queue_peer {queue}" for queue in _QUEUES}
 _ON_A_SWITCH = {name: _FORWARD.format(rule) for name, rule in _RULES.items()} | {
-    "masquerading": "nft 'table inet edge { chain c { type nat hook postrouting priority 100; "
+    "masquerading": "nft 'table inet edge { chain nat { type nat hook postrouting priority 100; "
     "oifname $dev_peer masquerade; }; }'",
     "a flowtable": "nft 'table inet edge { flowtable f { hook ingress priority 0; "
     "devices = { eth0, eth1 }; }; chain c { type filter hook forward priority 0; flow add @f; }; }'",

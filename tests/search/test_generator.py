@@ -1,5 +1,6 @@
 """The generator draws valid plans from the whole language, and writes each as the same scenario."""
 
+import re
 from typing import get_args
 
 import msgspec
@@ -8,7 +9,7 @@ import pytest
 from lab import Bottleneck, Bulk, Cable, Command, Loopback, Loss, Requests, Socket, Vxlan, make_plan
 from lab.plan.events import AnyEvent
 from lab.plan.generator import fields, smaller, source
-from lab.plan.generator.draft import RIVAL, Draft
+from lab.plan.generator.draft import Draft
 from lab.plan.generator.drawing import Generator
 from lab.plan.network import Link, from_topo
 from lab.plan.part import Part
@@ -91,15 +92,29 @@ def test_a_hosts_recipe_never_goes_around_a_path(drafts):
     assert not any(plan.paths for plan in on_hosts)
 
 
-def test_a_rival_has_its_own_metric_until_it_is_alone():
+@pytest.mark.parametrize(
+    ("kept", "measure"), [(0, "completion time of main"), (1, "completion time of rival")]
+)
+def test_each_of_two_workloads_has_its_own_metric_until_it_is_alone(kept, measure):
+    both = (Bulk(sender="server", receiver="client", size="1MB"), Requests(client="client", server="server"))
+    draft = Draft(topology="Bottleneck", steps=()).with_steps(*both)
+    alone = draft.without_step(1 - kept)
+    assert measure in [metric.name for metric in draft.plan().keeps]
+    assert draft.own_measure(measure) == measure
+    assert alone.steps == (both[kept],)
+    assert alone.own_measure(measure) == alone.metrics()[0].name
+
+
+def test_no_two_recipes_give_one_chain_two_types():
+    chains = re.findall(r"chain (\w+) \{ (type [^;]+)", str(recipes(from_topo(Bottleneck()))))
+    assert len(set(chains)) == len(dict(chains)) > 1
+
+
+def test_a_draft_with_too_many_steps_is_not_short():
     transfer = Bulk(sender="server", receiver="client", size="1MB")
-    calls = {"client": "client", "server": "server"}
-    draft = Draft(topology="Bottleneck", steps=(transfer, Requests(name=RIVAL, **calls)))
-    alone = draft.without_step(0)
-    assert "completion time of rival" in [metric.name for metric in draft.metrics()]
-    assert draft.own_measure("completion time of rival") == "completion time of rival"
-    assert alone.steps == (Requests(**calls),)
-    assert alone.own_measure("completion time of rival") == alone.metrics()[0].name
+    commands = recipes(from_topo(Bottleneck()))
+    assert source.is_short(Draft(topology="Bottleneck", steps=(transfer, *commands[:3])))
+    assert not source.is_short(Draft(topology="Bottleneck", steps=(transfer, *commands[:15])))
 
 
 def test_a_banned_feature_is_not_drawn():
@@ -116,7 +131,7 @@ def test_a_written_draft_is_a_short_scenario_with_the_same_plan(drafts):
     commanded = [Draft(topology="Bottleneck", steps=(transfer, c)) for c in recipes(from_topo(Bottleneck()))]
     for draft in drafts + commanded:
         metric, names, lab = draft.metrics()[0], {}, Declares()
-        text = source.scenario_file(draft, metric, "it", 'A kernel may print """ or \\N{ or \x1b.')
+        text = source.scenario_file(draft, metric, "it", 9 * 'A kernel may print """ or \\N{ or \x1b. ')
         exec(text, names)
         names["test_it"](lab)
         assert lab.plan == draft.plan(metric), text

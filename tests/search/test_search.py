@@ -18,10 +18,14 @@ from lab import (
     make_plan,
     units,
 )
+from lab.evidence.screening import ScreenedPlan, Screening
+from lab.guest.job import commands
+from lab.plan.generator.draft import Draft
 from lab.plan.workloads import Connections
 from lab.results import corpus
 from lab.run.hunt import document, hunt
 from lab.run.options import Request
+from lab.run.search.causes import Cause
 
 WRITTEN = make_plan(
     Bottleneck(), Bulk(sender="server", receiver="client", size=1), given=Finishes(), keeps=Goodput()
@@ -78,11 +82,23 @@ def test_two_causes_are_two_findings_and_a_gain_fails_nothing(kernels, hunting):
     assert hunting(48).verdict == "pass"
 
 
-def test_a_short_workload_that_suffers_beside_a_long_one_is_found(kernels, hunting):
-    kernels.effect_of = lambda *_: kernels.effect(only="rival")
-    kernels.fault = lambda plan, _: len(plan.workloads) > 1 and kernels.effect(3, only="rival")
+@pytest.mark.parametrize("short", ["main", "rival"])
+def test_a_short_workload_that_suffers_beside_a_long_one_is_found(kernels, hunting, short):
+    kernels.effect_of = lambda *_: kernels.effect(only=short)
+    kernels.fault = lambda plan, _: len(plan.workloads) > 1 and kernels.effect(3, only=short)
     (finding,) = document(hunting(96)).findings
-    assert finding.summary.startswith("With a rival, the completion time of rival goes from 50")
+    assert finding.summary.startswith(f"With a rival, the completion time of {short} goes from 50")
+
+
+@pytest.mark.parametrize(("module", "same"), [("sch_cake", True), ("sch_sfq", False)])
+def test_a_missing_module_is_one_cause_whichever_command_asks_for_it(module, same):
+    def cause(doing, module):
+        failure = commands.failure(doing, 256, "Error: Specified qdisc kind is unknown.", [module])
+        screened = ScreenedPlan(baseline=Screening(), candidate=Screening(failure=failure))
+        return Cause.of(Draft(topology="Cable", steps=()), "missing-feature", [screened])
+
+    first = cause("on client\ntc qdisc replace dev eth0 root cake besteffort", "sch_cake")
+    assert first.explains(cause("on switch\ntc qdisc replace dev eth1 parent 1: other", module)) == same
 
 
 def test_a_cliff_and_chaos_are_no_findings(kernels, hunting):

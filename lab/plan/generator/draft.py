@@ -1,5 +1,6 @@
 """A draft: a generated scenario as its author would write it. It can be changed one value at a time."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -32,7 +33,7 @@ from lab.plan.workloads import AnyWorkload, Connections, Datagrams, Workload
 
 # Long enough for a stall to show as one. Samples of sockets would be most of its instructions.
 TIMING: dict[str, Any] = {"deadline": "30s", "sample_every": "500ms"}
-RIVAL = "rival"  # the name of a second workload, which has metrics of its own
+MAIN, RIVAL = "main", "rival"  # the names of two workloads in one draft
 _IPV6 = Field("", "ipv6", "choice", False, Usual(), (True, False))
 
 Place = tuple[str | int, ...]  # from the draft down: names of fields, and indexes
@@ -77,8 +78,8 @@ class Draft(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         found += [ConnectTime(percentile=99)] * bool(talks)
         found += [DatagramLoss()] * any(isinstance(each, Datagrams) for each in self.workloads)
         found += [Goodput()] * (len(talks) < len(self.workloads))
-        for rival in (each for each in self.workloads if each.name == RIVAL):  # the slower one would hide it
-            found.append(DatagramLoss(of=RIVAL) if isinstance(rival, Datagrams) else CompletionTime(of=RIVAL))
+        for named in (each for each in self.workloads if each.name):  # of two, the slower hides the other
+            found.append((DatagramLoss if isinstance(named, Datagrams) else CompletionTime)(of=named.name))
         return [*found, Instructions()]
 
     def slots(self) -> Iterator[Slot]:
@@ -95,16 +96,18 @@ class Draft(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         usual = fields.of_topology(self.topology)
         return replace(changed, options={k: v for k, v in changed.options.items() if v != usual[k].default})
 
+    def with_steps(self, *steps: AnyWorkload | AnyEvent | AnyPath) -> "Draft":
+        """In place of its own. Workloads are named only if there are two, and a third is not valid."""
+        names = iter((MAIN, RIVAL) if sum(isinstance(step, Workload) for step in steps) > 1 else (None,))
+        named = (replace(s, name=next(names, RIVAL)) if isinstance(s, Workload) else s for s in steps)
+        return replace(self, steps=tuple(named))
+
     def without_step(self, index: int) -> "Draft":
-        rest = replace(self, steps=self.steps[:index] + self.steps[index + 1 :])
-        if len(rest.workloads) > 1:
-            return rest
-        unnamed = (replace(step, name=None) if isinstance(step, Workload) else step for step in rest.steps)
-        return replace(rest, steps=tuple(unnamed))
+        return self.with_steps(*self.steps[:index], *self.steps[index + 1 :])
 
     def own_measure(self, measure: str) -> str:
         """Its name for a measure of a larger draft."""
-        return measure if len(self.workloads) > 1 else measure.removesuffix(f" of {RIVAL}")
+        return measure if len(self.workloads) > 1 else re.sub(f" of ({MAIN}|{RIVAL})$", "", measure)
 
     def features(self) -> frozenset[str]:
         """What sets it apart from a plain plan, such as "Socket.method=splice" or "Vxlan"."""

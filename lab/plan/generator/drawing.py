@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from lab.errors import InputError
 from lab.plan import topologies
 from lab.plan.events import AnyEvent, Command
-from lab.plan.generator import fields, quantities
-from lab.plan.generator.draft import RIVAL, Draft, Slot
+from lab.plan.generator import fields, quantities, source
+from lab.plan.generator.draft import Draft, Slot
 from lab.plan.generator.effort import effort, has_idle_parts
 from lab.plan.generator.fields import REQUIRED, Field
 from lab.plan.network import Network, from_topo
@@ -107,7 +107,8 @@ class Generator:
                 if len(features) <= _MOST_FEATURES and features.isdisjoint(self._banned):
                     cost = effort(plan := draft.plan())
                     small = cost.instructions <= most and cost.seconds <= _MOST_SECONDS
-                    if small and not has_idle_parts(plan, cost) and not _bypasses_a_path(plan):
+                    telling = small and not has_idle_parts(plan, cost) and not _bypasses_a_path(plan)
+                    if telling and source.is_short(draft):
                         return draft
         return None
 
@@ -131,7 +132,7 @@ class Generator:
     def _with_feature(self, draft: Draft) -> Draft:
         where, network = self._weighted(_KINDS_OF_FEATURE), from_topo(draft.topo())
         if not isinstance(where, str):
-            return replace(draft, steps=(*draft.steps, self._step(where, network)))
+            return draft.with_steps(*draft.steps, self._step(where, network))
         unset = (s for s in draft.slots() if s.place[0] == where and s.field.optional and not s.is_set)
         slot = self._slot([slot for slot in unset if not isinstance(slot.value, Part)])
         return draft.with_value(slot, self._value(slot.field, network))
@@ -145,7 +146,7 @@ class Generator:
         if kind is not AnyWorkload:
             return step
         later = self._value(fields.of_part(part)["at"], network)
-        return replace(step, name=RIVAL, at=self._random.choice((step.at, later)))
+        return replace(step, at=self._random.choice((step.at, later)))
 
     def _with_less(self, draft: Draft) -> Draft:
         given = [slot for slot in draft.slots() if slot.is_set and slot.field.optional]

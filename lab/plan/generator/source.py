@@ -16,6 +16,7 @@ from lab.plan.plan import Plan
 from lab.plan.preconditions import Finishes
 
 _WIDTH, _INDENT = 110, "    "
+_MOST_LINES, _LONGEST_SENTENCE, _SENTENCE_LINES = 30, 300, 4
 _VERBATIM: dict[str, Any] = {"drop_whitespace": False, "replace_whitespace": False, "expand_tabs": False}
 _OPTIONS = ("given", "keeps", "deadline", "sample_every", "trials", "most_trials", "cpu_bound", "known_fault")
 
@@ -83,7 +84,9 @@ def _test(
     name: str, sentence: str, arguments: Sequence[tuple[str, object]], before: Sequence[str] = ()
 ) -> list[str]:
     plain = re.sub(r"[^ -~]", "?", sentence).replace("\\", "/").replace('"', "'")  # it may quote a kernel
-    docstring = _wrapped(f'"""{textwrap.shorten(plain, 300, placeholder=" ...")}"""') if plain else []
+    docstring = (
+        _wrapped(f'"""{textwrap.shorten(plain, _LONGEST_SENTENCE, placeholder=" ...")}"""') if plain else []
+    )
     body = [line for argument in arguments for line in _lines(*argument, 2 * _INDENT)]
     return ["", "", f"def test_{name}(lab):", *docstring, *before, "    lab.check(", *body, "    )"]
 
@@ -109,6 +112,12 @@ def scenario_file(draft: Draft, metric: AnyMetric, name: str, sentence: str) -> 
     arguments += [("", step) for step in draft.steps]
     arguments += [("given", Finishes()), ("keeps", metric), *[("ipv6", True)] * draft.ipv6, *TIMING.items()]
     return "\n".join([*_imports({*_names(_Call("check", arguments))}), *_test(name, sentence, arguments), ""])
+
+
+def is_short(draft: Draft) -> bool:
+    """Whether its file fits, whatever is said of it. A draft that cannot be shrunk is written as it is."""
+    metric = max(draft.metrics(), key=lambda each: len(type(each).__name__))
+    return scenario_file(draft, metric, "it", "").count("\n") + _SENTENCE_LINES <= _MOST_LINES
 
 
 def plans_file(plans: Mapping[str, tuple[str, Plan]]) -> str:

@@ -20,7 +20,8 @@ def marks_of(screened: ScreenedPlan, measure: str) -> Iterator[str]:
     if measure in harm.CHECKS:
         alarm = kernel_warning.search(new.kernel_log, old.kernel_log)
         said = new.failure.message if new.failure else alarm.summary if alarm else ""
-        yield re.sub(r"\w*\d\w*", "", said)
+        module = re.search(r"no module for (\S+),", said)  # whichever command asked for it
+        yield module[1] if module else re.sub(r"\w*\d\w*", "", said)
     elif measure == harm.COST:
         rises = Counter(new.profile)
         rises.subtract(old.profile)

@@ -1,6 +1,7 @@
 """Screening, profiles and a hunt, on real guests."""
 
 import dataclasses
+import threading
 from pathlib import Path
 
 import pytest
@@ -16,11 +17,13 @@ from lab import (
     Program,
     Socket,
     Sysctl,
+    backends,
     make_plan,
     screen,
     targets,
 )
-from lab.guest.job.screening import ScreeningJob
+from lab.guest.job.screening import ScreeningJob, ScreenRequest
+from lab.plan.generator.drawing import Generator
 from lab.plan.network import from_topo
 from lab.plan.recipes import name_of, recipes
 
@@ -89,6 +92,19 @@ def test_each_recipe_works_and_ends_with_its_plan(stock):
     assert {name: each.failure or each.unfinished for name, each in found.items()} == dict.fromkeys(commands)
     assert found["initcwnd 2"].values["goodput"] < found["prio"].values["goodput"] * 0.7
     assert last.packets == screened[0].packets != found["an MSS clamp"].packets
+
+
+def test_the_census_leaves_nothing_of_its_own_in_the_count(stock):
+    """Its files in /proc, and the slabs that it starts, would send the search after leaks."""
+    backend, target = (
+        backends.create(backends.Setup(watchdog_s=60), threading.Event()),
+        targets.resolve(stock),
+    )
+    generator = Generator(3)
+    for _ in range(3):
+        requests = [ScreenRequest(generator.fresh().plan(), seed, count_memory=True) for seed in range(6)]
+        grown = backend.screen(requests, target, lambda: None).grown
+        assert [name for name in ("proc_inode_cache", "dentry", "filp") if abs(grown[name]) > 4] == []
 
 
 def test_a_profile_has_all_of_a_timelines_instructions_by_function(stock):

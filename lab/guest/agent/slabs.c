@@ -34,13 +34,27 @@ static int shrink_file(DIR *caches, const struct dirent *cache)
 	return opened[last].fd;
 }
 
+/*
+ * With "count", it then reads slabinfo. Nothing may be opened, mapped or freed in between: a cache that is
+ * used again counts in whole slabs, of up to hundreds of objects.
+ */
 void slabs_shrink(const struct op *op)
 {
+	static const char path[] = "/proc/slabinfo";
+	static char text[1 << 16];
+	int counts = op_number(op, "count") ? open(path, O_RDONLY) : -1;
 	DIR *caches = opendir("/sys/kernel/slab");
+	ssize_t size = 0, got;
 
 	for (struct dirent *cache; caches && (cache = readdir(caches));)
 		if (cache->d_type == DT_DIR && *cache->d_name != '.') /* aliases are links */
 			pwrite(shrink_file(caches, cache), "1", 1, 0);
+	if (counts >= 0) {
+		while ((got = read(counts, text + size, sizeof(text) - size)) > 0)
+			size += got;
+		record(RECORD_FILE, ROOT_NODE, path, sizeof(path), text, size);
+		close(counts);
+	}
 	if (caches)
 		MUST(op, closedir, caches);
 }

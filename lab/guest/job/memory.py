@@ -10,6 +10,7 @@ from lab.guest.job.ops import ROOT_NODE, op, strings
 from lab.guest.job.records import Record
 
 _SETTLE_NS = 6 * 10**9  # kfree_rcu() gathers objects for 5 s
+_DROPS = 8  # each spares what was used since the last, and the folders above it
 _SOCKSTAT, _SOCKSTAT6 = "/proc/thread-self/net/sockstat", "/proc/thread-self/net/sockstat6"
 CONNTRACK_COUNT = "/proc/sys/net/netfilter/nf_conntrack_count"
 _SLABS, _ZONES, _MEMINFO = "/proc/slabinfo", "/proc/zoneinfo", "/proc/meminfo"
@@ -28,11 +29,11 @@ def census() -> bytes:
         [
             op("sleep", lasting=_SETTLE_NS),
             write("/proc/sys/vm/drop_caches", quietly),
-            write("/proc/sys/vm/drop_caches", dentries_and_inodes) * 2,  # the first spares what was used
+            write("/proc/sys/vm/drop_caches", dentries_and_inodes) * _DROPS,
             op("sleep", lasting=10**8),
-            op("shrink-slabs"),
+            op("shrink-slabs", count=True),
             write("/proc/sys/vm/stat_refresh", 1),
-            op("read", node=ROOT_NODE, paths=strings((_MEMINFO, _ZONES, _SLABS, _SOCKSTAT))),
+            op("read", node=ROOT_NODE, paths=strings((_MEMINFO, _ZONES, _SOCKSTAT))),
             op("report"),
         ]
     )

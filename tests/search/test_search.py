@@ -254,6 +254,10 @@ def test_a_cache_that_fills_is_taken_for_a_leak_only_once(kernels, hunting):
         return block
 
     kernels.screen = with_a_cache
-    assert ((run := hunting()).verdict, run.search.dismissed) == ("pass", 1)
+    listener, said = Listener(), []
+    listener.status = said.append
+    assert ((run := hunting(listener=listener)).verdict, run.search.dismissed) == ("pass", 1)
+    assert said
+    assert not [line for line in said if "shrinking" in line]
     kernels.fault = lambda plan, _: has_sndbuf(plan) and kernels.effect(leaks=50)
     assert hunting().search.dismissed == 2  # another kind of memory is still followed up

@@ -65,20 +65,27 @@ class Examiner:
     def _pursue(self, probe: Probe, suspect: Suspect, plans: int) -> Finding | None:
         if self.is_known(Cause.of(probe.draft, probe.measure, probe.screened)):
             return None
+        # Most leaks are caches that fill, which the judge tells far sooner than shrinking would end.
+        if probe.measure == harm.LEAK and not self._stands(probe, suspect, plans):
+            return None
         self._say(f"shrinking a plan in which the {probe.measure} is worse")
         small = self._in_full(shrink(self.prober, probe, suspect.least))
         probe = small if small.holds(suspect.least) else probe
         cause, found = Cause.of(probe.draft, probe.measure, probe.screened), Finding.of(probe, self._names)
         log.debug("shrunk to %s, with the marks %s:\n%s", probe, sorted(cause.marks), found.source)
         known = self.is_known(cause)
-        if not known and not finding.is_confirmed(
-            found, probe, self.prober.runner, plans + self.prober.screenings
-        ):
-            self.dismissed += 1
-            self.prober.excuse(probe, suspect.surplus)
+        if not known and not self._stands(probe, suspect, plans):
             return None
         self._remember(probe, cause, found)
         return None if known else found
+
+    def _stands(self, probe: Probe, suspect: Suspect, plans: int) -> bool:
+        """Whether the judge confirms it. If not, it is dismissed."""
+        found, tried = Finding.of(probe, self._names), plans + self.prober.screenings
+        if not (confirmed := finding.is_confirmed(found, probe, self.prober.runner, tried)):
+            self.dismissed += 1
+            self.prober.excuse(probe, suspect.surplus)
+        return confirmed
 
     def as_it_is(self, probe: Probe) -> Finding | None:
         """For a fault too rare to shrink. None if it is known."""

@@ -55,6 +55,14 @@ def test_every_way_of_writing_and_reading_works_in_both_directions_at_once(measu
     assert [flow.delivered_bytes for flow in block.trials[0].flows] == [2 * 270_016] * 12 + [270_016]
 
 
+@pytest.mark.parametrize("tls", [True, False])
+def test_the_cpus_own_ciphers_come_with_the_first_that_is_asked_for(measure, tls):
+    talk = Conversation(asks=[Write(100), Read(100), Pause("300ms")], tls=tls, **PEERS)
+    look = Command("grep -q -E 'gcm-aesni|gcm-aes-ce' /proc/crypto", on="server", at="200ms")
+    failure = measure(Cable(), talk, look).failure
+    assert (failure and failure.kind) == (None if tls else "command")
+
+
 def test_endings_pauses_and_receipts(measure):
     talks = {
         "streamed": {"asks": [Write(100), Pause("50ms")], "rounds": 3},

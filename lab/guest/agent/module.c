@@ -5,6 +5,7 @@
 #include <endian.h>
 #include <errno.h>
 #include <fnmatch.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -94,6 +95,20 @@ static bool provide(const char *request)
 	return provided;
 }
 
+/*
+ * On a real machine udev has loaded the ciphers that suit the CPU, and newer kernels never ask for them.
+ * Here they wait for the first request for any cipher, as most scenarios need none.
+ */
+static void provide_for_the_cpu(void)
+{
+	static atomic_flag begun = ATOMIC_FLAG_INIT;
+	static char modalias[4096];
+
+	if (!atomic_flag_test_and_set(&begun) &&
+	    read_text("/sys/devices/system/cpu/modalias", modalias, sizeof(modalias)) > 0)
+		provide(modalias);
+}
+
 static void *answer(void *argument)
 {
 	int fd = (intptr_t)argument;
@@ -102,6 +117,8 @@ static void *answer(void *argument)
 
 	for (size_t i = 0; i < sizeof(request); i++)
 		plain[i] = request[i] == '-' ? '_' : request[i];
+	if (!strncmp(plain, "crypto_", strlen("crypto_")))
+		provide_for_the_cpu();
 	if (size > 0 && provide(plain))
 		send(fd, "", 1, 0);
 	else if (size > 0)

@@ -94,7 +94,8 @@ def test_reproduction(lab):
         broken=broken,
         cured=cured,
         others=[
-            *both("50 uploads, one loss", rarely_loses, upload("200KB", flows=5, repeat=10)),
+            # The loss falls on a segment that must be split in about three trials of five.
+            *both("50 uploads, one loss", rarely_loses, upload("200KB", flows=5, repeat=10), trials=8),
             *both(
                 "the peer sends FIN",
                 Bottleneck(),

@@ -22,9 +22,13 @@ def small(here):
 
 
 @pytest.fixture(scope="session")
-def measure(stock):
+def virtual_backend():
+    return backends.create(backends.Setup(watchdog_s=60), threading.Event())
+
+
+@pytest.fixture(scope="session")
+def measure(stock, virtual_backend):
     """Runs one block on a real guest, and returns it."""
-    backend = backends.create(backends.Setup(watchdog_s=60), threading.Event())
     resolve = functools.cache(targets.resolve)
 
     def run(
@@ -42,7 +46,7 @@ def measure(stock):
         target = dataclasses.replace(
             resolve(kernel, sysctl_files=tuple(sysctl_files)), cmdline=cmdline, uses_netem=netem
         )
-        return backend.run(plan, target, seeds, lambda _: None)
+        return virtual_backend.run(plan, target, seeds, lambda _: None)
 
     return run
 

@@ -1,7 +1,6 @@
 """Screening, profiles and a hunt, on real guests."""
 
 import dataclasses
-import threading
 from pathlib import Path
 
 import pytest
@@ -17,7 +16,6 @@ from lab import (
     Program,
     Socket,
     Sysctl,
-    backends,
     make_plan,
     screen,
     targets,
@@ -94,16 +92,12 @@ def test_each_recipe_works_and_ends_with_its_plan(stock):
     assert last.packets == screened[0].packets != found["an MSS clamp"].packets
 
 
-def test_the_census_leaves_nothing_of_its_own_in_the_count(stock):
+def test_the_census_leaves_nothing_of_its_own_in_the_count(stock, virtual_backend):
     """Its files in /proc, and the slabs that it starts, would send the search after leaks."""
-    backend, target = (
-        backends.create(backends.Setup(watchdog_s=60), threading.Event()),
-        targets.resolve(stock),
-    )
-    generator = Generator(3)
+    target, generator = targets.resolve(stock), Generator(3)
     for _ in range(3):
         requests = [ScreenRequest(generator.fresh().plan(), seed, count_memory=True) for seed in range(6)]
-        grown = backend.screen(requests, target, lambda: None).grown
+        grown = virtual_backend.screen(requests, target, lambda: None).grown
         assert [name for name in ("proc_inode_cache", "dentry", "filp") if abs(grown[name]) > 4] == []
 
 

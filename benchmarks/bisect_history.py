@@ -3,7 +3,7 @@
 Makes a history on Debian's kernel source, with the tcp-fragment fault among harmless edits and one
 commit that does not build, and bisects it with the real gate. It needs about 3 GB in the temporary folder.
 
-    python benchmarks/bisect_history.py
+    python benchmarks/bisect_history.py [ARCHITECTURE]
 """
 
 import json
@@ -14,6 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from lab import architectures
 from lab.targets.build.git import git
 from lab.targets.build.kernel import build_kernel
 from lab.targets.build.patches import fault_patches
@@ -62,14 +63,16 @@ def make_history(tree: Path) -> list[str]:
     return commits
 
 
-def main() -> int:
-    build_kernel(say=say)  # the one full build is not what is timed
+def main(name: str = architectures.HOST.name) -> int:
+    architecture = architectures.named(name) or sys.exit(f"the architectures are {architectures.NAMES}")
+    build_kernel(architecture=architecture, say=say)  # the one full build is not what is timed
     with tempfile.TemporaryDirectory() as scratch:
         tree = Path(scratch, "linux")
         say(f"making {COMMITS} commits in {tree}")
         commits = make_history(tree)
         command = [str(Path(sys.executable).with_name("tcplab")), "bisect", "-k", "fragment", "--json"]
         options = ["--source", str(tree), "--good", commits[0], "--bad", "HEAD", "--results", scratch]
+        options += ["--arch", architecture.name]
         started = time.monotonic()
         ran = subprocess.run([*command, *options], stdout=subprocess.PIPE, text=True, check=False)
         elapsed_s = time.monotonic() - started
@@ -88,4 +91,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(*sys.argv[1:]))

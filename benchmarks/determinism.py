@@ -2,9 +2,10 @@
 
 Every run has an empty cache, so it also downloads and boots the kernel anew.
 
-    python -m benchmarks.determinism [RUNS]
+    python -m benchmarks.determinism [--target T] [--runs N]
 """
 
+import argparse
 import contextlib
 import subprocess
 import sys
@@ -18,23 +19,25 @@ SCENARIOS = "sack_off or tcp_fragment or splice_stall"  # iperf3 at a full queue
 SPIN = [sys.executable, "-c", "while True: pass"]
 
 
-def fingerprint(seed: int, jobs: int, spinners: int) -> tuple[str, int]:
+def fingerprint(target: str, seed: int, jobs: int, spinners: int) -> tuple[str, int]:
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as load:
         for _ in range(spinners):
             load.enter_context(process.spawn(SPIN, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
         arguments = "-k", SCENARIOS, "--suite", "quick", "--seed", seed, "--jobs", jobs, "--results", scratch
-        answer = tcplab(
-            "run", "--target", targets.distribution_kernel(), *arguments, env={"XDG_CACHE_HOME": scratch}
-        )
+        answer = tcplab("run", "--target", target, *arguments, env={"XDG_CACHE_HOME": scratch})
         trials = sorted(Path(answer.document["run"]).glob("scenarios/*/*/trial-*"))
         return cache.key(*(trial.read_bytes() for trial in trials)), len(trials)
 
 
-def main(runs: int) -> int:
-    prints = []
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--target", help="by default this distribution's kernel")
+    parser.add_argument("--runs", type=int, default=10)
+    asked = parser.parse_args()
+    target, runs, prints = asked.target or targets.distribution_kernel(), asked.runs, []
     for run in range(runs):
         jobs, spinners = 1 + run % 3, 2 * (run % 4 == 3)
-        prints.append(fingerprint(1, jobs, spinners))
+        prints.append(fingerprint(target, 1, jobs, spinners))
         print(f"--jobs {jobs}, {spinners} busy loops: {prints[-1][1]} trials, {prints[-1][0]}", flush=True)
     same = prints.count(prints[0])
     print(f"{same} of {runs} runs are identical")
@@ -42,4 +45,4 @@ def main(runs: int) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1]) if sys.argv[1:] else 10))
+    sys.exit(main())

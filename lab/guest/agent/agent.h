@@ -221,6 +221,7 @@ void evidence_await_listener(const struct op *op);
 void evidence_qdiscs(const struct op *op);
 void evidence_files(const struct op *op);
 void evidence_long_file(const struct op *op);
+ssize_t read_open_text(int fd, char *text, size_t capacity);
 ssize_t read_text(const char *path, char *text, size_t capacity);
 
 /* kernel_log.c */

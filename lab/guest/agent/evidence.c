@@ -213,22 +213,30 @@ void evidence_qdiscs(const struct op *op)
 }
 
 /* Returns the length, or -1, and leaves the text NUL-terminated. */
+ssize_t read_open_text(int fd, char *text, size_t capacity)
+{
+	ssize_t size = 0, got;
+
+	while ((got = read(fd, text + size, capacity - 1 - size)) > 0)
+		size += got;
+	text[size] = '\0';
+	return got < 0 ? -1 : size;
+}
+
 ssize_t read_text(const char *path, char *text, size_t capacity)
 {
 	int fd = open(path, O_RDONLY);
-	ssize_t size = 0, got = -1;
+	ssize_t size = -1;
 
 	/* For each read of a sysctl the kernel clears a buffer of the size asked for. One read gives it all. */
 	if (capacity > SHORT_SYSCTL && !strncmp(path, "/proc/sys/", strlen("/proc/sys/")))
-		got = pread(fd, text, SHORT_SYSCTL, 0);
-	if (got >= 0 && got < SHORT_SYSCTL / 2)
-		size = got;
+		size = pread(fd, text, SHORT_SYSCTL, 0);
+	if (size >= 0 && size < SHORT_SYSCTL / 2)
+		text[size] = '\0';
 	else
-		while ((got = read(fd, text + size, capacity - 1 - size)) > 0)
-			size += got;
+		size = read_open_text(fd, text, capacity);
 	close(fd);
-	text[size] = '\0';
-	return got < 0 ? -1 : size;
+	return size;
 }
 
 /* A file of any length, in pieces. */

@@ -1,12 +1,15 @@
 /* Shrinks the kernel's slab caches. Until then, slabinfo counts all that a CPU keeps at hand as in use. */
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "agent.h"
 
 #define MOST_CACHES 2048
+#define SLABINFO_LINE 128
 #define FIRST_CACHE_FD (256 + MOST_NODES) /* above those with fixed numbers: see node.c */
 
 /* Finding a cache's file again, once the dentries are dropped, would cost far more than shrinking it. */
@@ -35,24 +38,27 @@ static int shrink_file(DIR *caches, const struct dirent *cache)
 }
 
 /*
- * With "count", it then reads slabinfo. Nothing may be opened, mapped or freed in between: a cache that is
+ * It then reads the file "counts", if any. Nothing may be opened, mapped or freed in between: a cache that is
  * used again counts in whole slabs, of up to hundreds of objects.
  */
 void slabs_shrink(const struct op *op)
 {
-	static const char path[] = "/proc/slabinfo";
-	static char text[1 << 16];
-	int counts = op_number(op, "count") ? open(path, O_RDONLY) : -1;
+	static char text[MOST_CACHES * SLABINFO_LINE];
+	const char *path = op_text(op, "counts");
+	int counts = open(path, O_RDONLY);
 	DIR *caches = opendir("/sys/kernel/slab");
-	ssize_t size = 0, got;
 
 	for (struct dirent *cache; caches && (cache = readdir(caches));)
 		if (cache->d_type == DT_DIR && *cache->d_name != '.') /* aliases are links */
 			pwrite(shrink_file(caches, cache), "1", 1, 0);
 	if (counts >= 0) {
-		while ((got = read(counts, text + size, sizeof(text) - size)) > 0)
-			size += got;
-		record(RECORD_FILE, ROOT_NODE, path, sizeof(path), text, size);
+		ssize_t size = MUST(op, read_open_text, counts, text, sizeof(text));
+
+		if (size == sizeof(text) - 1) { /* kmalloc's caches come last: their leaks would pass unseen */
+			errno = EFBIG;
+			fail(op, "read");
+		}
+		record(RECORD_FILE, ROOT_NODE, path, strlen(path) + 1, text, size);
 		close(counts);
 	}
 	if (caches)

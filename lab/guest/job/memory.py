@@ -31,7 +31,7 @@ def census() -> bytes:
             write("/proc/sys/vm/drop_caches", quietly),
             write("/proc/sys/vm/drop_caches", dentries_and_inodes) * _DROPS,
             op("sleep", lasting=10**8),
-            op("shrink-slabs", count=True),
+            op("shrink-slabs", counts=_SLABS),
             write("/proc/sys/vm/stat_refresh", 1),
             op("read", node=ROOT_NODE, paths=strings((_MEMINFO, _ZONES, _SOCKSTAT))),
             op("report"),

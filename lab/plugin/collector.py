@@ -13,12 +13,17 @@ from pathlib import Path
 
 import pytest
 from _pytest.runner import runtestprotocol  # no public call runs an item without reporting it
+from msgspec.structs import replace
 
+from lab import units
 from lab.analysis.judge.verdicts import ScenarioVerdict, Verdict
 from lab.errors import InputError, LabError
+from lab.plan.metrics import Instructions
 from lab.plan.scenario import Scenario
 from lab.plugin.fixture import Declarations, Lab
 from lab.run.options import Request
+
+_LONGEST_REAL_TRIAL_S = 60  # the few that wait for longer would add ten hours to each arm
 
 
 def built_in_scenarios() -> Path:
@@ -60,6 +65,19 @@ def _skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str:
     return f"skipped: {why.removeprefix('Skipped: ')}"
 
 
+def _in_real_time(scenario: Scenario) -> Scenario | ScenarioVerdict:
+    """One of the whole built-in suite, which is written for virtual time."""
+    if any(isinstance(metric, Instructions) for metric in scenario.plan.keeps):
+        reason = "only virtual time counts instructions"
+    elif units.seconds(scenario.plan.deadline) > _LONGEST_REAL_TRIAL_S:
+        reason = f"a trial may take {scenario.plan.deadline}. In real time, choose it with -k"
+    else:
+        return scenario
+    return replace(
+        _unplanned(scenario.id, "inconclusive", f"skipped: {reason}", scenario.description), skipped=True
+    )
+
+
 @dataclass(kw_only=True)
 class CollectedTest:
     """A scenario function, an ordinary test among them, or a file that was skipped whole."""
@@ -77,7 +95,7 @@ class Collector:
     """The pytest plugin that gathers plans. Afterwards `tests` has them, or `error` says what failed."""
 
     def __init__(self, request: Request) -> None:
-        self._request, self._keyword = request, ""
+        self._request, self._keyword, self._whole_suite = request, "", False
         self._declarations: dict[pytest.Item, Declarations] = {}
         self.tests: dict[str, CollectedTest] = {}
         self.cases: dict[str, str] = {}  # each reproduction's name and description
@@ -129,6 +147,8 @@ class Collector:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
         self._keyword = config.option.keyword
+        built_in = [Path(each).resolve() for each in config.args] == [built_in_scenarios().resolve()]
+        self._whole_suite = built_in and not self._keyword and self._request.command != "reproduce"
         scenarios = list(filter(_is_scenario, items))
         self.cases = {case: _description(item) for item in scenarios if (case := _case(item))}
         unwanted = [item for item in scenarios if not self._is_wanted(item)]
@@ -190,7 +210,7 @@ class Collector:
         if skipped := next((report for report in reports if report.skipped), None):
             return [_unplanned(name, "inconclusive", _skip_reason(skipped), about)]
         all_arms = declared.reproductions if self._request.command == "reproduce" else declared.checks
-        return [
+        planned = [
             Scenario(
                 id=f"{name}#{number}" if number > 1 else name,
                 description=about,
@@ -198,4 +218,8 @@ class Collector:
                 selector=_selector(item),
             )
             for number, arms in enumerate(all_arms, start=1)
-        ] or [_unplanned(name, "inconclusive", "the scenario declared nothing to run", about)]
+        ]
+        if not planned:
+            return [_unplanned(name, "inconclusive", "the scenario declared nothing to run", about)]
+        real = self._whole_suite and self._request.backend != "virtual"
+        return [_in_real_time(each) if real else each for each in planned]

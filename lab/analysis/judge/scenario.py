@@ -134,7 +134,8 @@ def excused(verdict: ScenarioVerdict, policy: Policy) -> ScenarioVerdict:
     """Applies the policy to a scenario that never came to a plan, because it was skipped or raised."""
     skipped = verdict.verdict == "inconclusive"
     results = [
-        CheckResult(verdict.verdict, reason, "declaration", waivable=skipped) for reason in verdict.reasons
+        CheckResult(verdict.verdict, reason, "declaration", waivable=skipped, skips=verdict.skipped)
+        for reason in verdict.reasons
     ]
     return replace(apply_policy(verdict.id, results, policy).verdict, description=verdict.description)
 

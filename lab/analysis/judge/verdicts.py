@@ -66,7 +66,7 @@ class CheckResult(Struct, frozen=True):
     metric: MetricVerdict | None = None
     wants_more: bool = False  # more trials could change it
     waivable: bool = False  # it says only that the scenario tested nothing
-    skips: bool = False  # and that is because a target lacks what the scenario is about
+    skips: bool = False  # and that is because a target, or the clock, lacks what the scenario is about
     console: list[str] = []
 
 

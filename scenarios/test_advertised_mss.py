@@ -36,6 +36,6 @@ def test_reproduction(lab):
     """A server asks for segments that it knows to be too large, and a client without ICMP hangs."""
     lab.reproduce_gate(
         test_upload_by_a_client_that_gets_no_icmp,
-        broken="apt:linux-image-6.12.111+deb12-cloud-amd64=6.12.111-1~deb12u1",
-        cured="apt:linux-image-6.12.118+deb12-cloud-amd64=6.12.118-1~deb12u1",
+        broken="apt:linux-image-6.12.111+deb12-cloud-amd64:amd64=6.12.111-1~deb12u1",
+        cured="apt:linux-image-6.12.118+deb12-cloud-amd64:amd64=6.12.118-1~deb12u1",
     )

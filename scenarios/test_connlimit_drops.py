@@ -44,6 +44,6 @@ def test_reproduction(lab):
     """Behind an iptables connlimit rule, a host's second connection to a server is never answered."""
     lab.reproduce_gate(
         test_connections_below_the_limit,
-        broken="apt:linux-image-6.1.0-50-cloud-amd64=6.1.176-1",
-        cured="apt:linux-image-6.1.0-52-cloud-amd64=6.1.180-1",
+        broken="apt:linux-image-6.1.0-50-cloud-amd64:amd64=6.1.176-1",
+        cured="apt:linux-image-6.1.0-52-cloud-amd64:amd64=6.1.180-1",
     )

@@ -36,6 +36,6 @@ def test_reproduction(lab):
     """Without SACK, a loss waits for a timeout whenever the peer is sending too."""
     lab.reproduce_gate(
         test_loss_while_both_sides_send,
-        broken="apt:linux-image-6.12.118+deb12-cloud-amd64=6.12.118-1~deb12u1",
-        cured="apt:linux-image-6.12.121+deb12-cloud-amd64=6.12.121-1~deb12u1",
+        broken="apt:linux-image-6.12.118+deb12-cloud-amd64:amd64=6.12.118-1~deb12u1",
+        cured="apt:linux-image-6.12.121+deb12-cloud-amd64:amd64=6.12.121-1~deb12u1",
     )

@@ -43,6 +43,6 @@ def test_reproduction(lab):
     """HFSC with fq_codel in its classes stops sending for good."""
     lab.reproduce_gate(
         test_classes_that_drop_share_an_uplink,
-        broken="apt:linux-image-6.1.0-50-cloud-amd64=6.1.176-1",
-        cured="apt:linux-image-6.1.0-52-cloud-amd64=6.1.180-1",
+        broken="apt:linux-image-6.1.0-50-cloud-amd64:amd64=6.1.176-1",
+        cured="apt:linux-image-6.1.0-52-cloud-amd64:amd64=6.1.180-1",
     )

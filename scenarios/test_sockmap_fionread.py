@@ -30,6 +30,6 @@ def test_reproduction(lab):
     """FIONREAD answers 0 for a socket in a sockmap, though a response waits in it."""
     lab.reproduce_gate(
         test_reader_that_asks_what_is_queued,
-        broken="apt:linux-image-6.12.113+deb12-cloud-amd64=6.12.113-1~deb12u1",
-        cured="apt:linux-image-6.12.115+deb12-cloud-amd64=6.12.115-2~deb12u1",
+        broken="apt:linux-image-6.12.113+deb12-cloud-amd64:amd64=6.12.113-1~deb12u1",
+        cured="apt:linux-image-6.12.115+deb12-cloud-amd64:amd64=6.12.115-2~deb12u1",
     )

@@ -49,6 +49,6 @@ def test_reproduction(lab):
     """An idle minute is taken for a round trip, and the next lost segment waits for as long."""
     lab.reproduce_gate(
         test_losses_after_an_idle_minute,
-        broken="apt:linux-image-6.12.111+deb12-cloud-amd64=6.12.111-1~deb12u1",
-        cured="apt:linux-image-6.12.113+deb12-cloud-amd64=6.12.113-1~deb12u1",
+        broken="apt:linux-image-6.12.111+deb12-cloud-amd64:amd64=6.12.111-1~deb12u1",
+        cured="apt:linux-image-6.12.113+deb12-cloud-amd64:amd64=6.12.113-1~deb12u1",
     )

@@ -4,6 +4,7 @@ import tarfile
 
 import pytest
 
+from lab import architectures
 from lab.errors import InputError, LabError
 from lab.targets import resolve
 from lab.targets.packages import apt, deb
@@ -153,6 +154,13 @@ def test_a_huge_file_is_refused_before_it_is_hashed(make, tmp_path, own_cache, k
     os.truncate(file, 20 << 30)
     with pytest.raises(InputError, match="is refused: it is larger than"):
         resolve(str(file))
+
+
+def test_a_dropped_version_comes_from_the_cache_however_its_architecture_is_written(make, publish):
+    publish(("linux-image-x", "1", "", {"./boot/vmlinuz": make.bzimage()}))
+    target = resolve("apt:linux-image-x")
+    publish(("linux-image-x", "2", "", {"./boot/vmlinuz": make.bzimage("5.4")}))
+    assert resolve(f"apt:linux-image-x:{architectures.HOST.debian}=1").sha256 == target.sha256
 
 
 def test_a_damaged_copy_is_fetched_again_or_else_refused(make, publish):

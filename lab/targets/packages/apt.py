@@ -41,14 +41,20 @@ class AptPackage:
 
     @property
     def pinned(self) -> str:
-        """As a user would write it."""
-        return self.request.replace(
-            "=", "=" if self.architecture == HOST else f":{self.architecture.debian}=", 1
-        )
+        return qualified(self.request, self.architecture)
 
 
 def available() -> bool:
     return process.find("apt-cache") is not None
+
+
+def qualified(request: str, architecture: Architecture | None) -> str:
+    """NAME=VERSION as a user would write it: with the architecture, unless that is this machine's."""
+    return (
+        request.replace("=", f":{architecture.debian}=", 1)
+        if architecture and architecture != HOST
+        else request
+    )
 
 
 def unqualified(request: str) -> tuple[str, Architecture | None]:

@@ -17,7 +17,7 @@ _PART = re.compile(r"linux-(modules-|binary-|base-\d)")
 
 
 def from_apt(requests: Sequence[str], *, spec: str, say: Callable[[str], None]) -> Target:
-    pinned = f"apt:{','.join(requests)}"
+    pinned = f"apt:{','.join(apt.qualified(*apt.unqualified(request)) for request in requests)}"
     try:
         packages = _kernel_packages(requests)
     except LabError:

@@ -19,7 +19,7 @@ from lab.run.options import (
     generated_plans,
 )
 
-_TARGETS = "a kernel image, a build tree, .deb files, apt:PACKAGE, host, fault:NAME or ssh:HOST"
+_TARGETS = "a kernel, a build tree, packages, apt:PACKAGE, a disk image, an AMI, host, fault:NAME or ssh:HOST"
 
 
 def _judge(

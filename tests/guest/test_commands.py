@@ -84,3 +84,10 @@ def test_a_feature_that_both_lack_is_a_skip_that_names_it(here, stock):
     assert "it::new, which was skipped" in report.read_text()
     alone = here.tcplab(*gate, "-k", "new")
     assert (alone.code, "every scenario was skipped" in alone.text) == (3, True), alone
+
+
+def test_a_module_that_is_still_starting_is_waited_for(trial):
+    """The first connection asks for kTLS, and the others come while the module starts."""
+    ends = {"client": "client", "server": "server", "tls": True}
+    flows = trial(Cable(), *(Requests(**ends, at=f"{n * 100}us", name=f"r{n}") for n in range(12))).flows
+    assert [flow.error for flow in flows] == [None] * 12

@@ -47,14 +47,21 @@ static size_t unsigned_size(struct bytes image)
 	return image.size - signature;
 }
 
+/* One that another thread is still starting has registered nothing. init_module() waits for that one. */
+static bool is_live(const char *name)
+{
+	char path[128], state[16];
+
+	snprintf(path, sizeof(path), "/sys/module/%s/initstate", name);
+	return read_text(path, state, sizeof(state)) > 0 && !strcmp(state, "live\n");
+}
+
 /* The host decides whether a module of the target's that does not load matters. */
 static int load(const struct op *op)
 {
 	struct bytes image = op_bytes(op, "image"), name = op_bytes(op, "name");
-	char folder[128];
 
-	snprintf(folder, sizeof(folder), "/sys/module/%s", name.data);
-	if (!access(folder, F_OK))
+	if (is_live(name.data))
 		return 0;
 	if (channel_has_job()) /* which a kernel in lockdown, that wants signatures too, never gets */
 		image.size = unsigned_size(image);

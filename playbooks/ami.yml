@@ -5,7 +5,7 @@
 #
 # The login needs sudo. tcplab_ami_private prefers the private address, tcplab_ami_address and tcplab_ami_port are
 # for a tunnel, and tcplab_ami_key is a private key with its .pub beside it, in place of a new one.
-# The full suite takes 160 of the tcplab_ami_minutes if every trial runs to its deadline. If Ansible is killed,
+# The full suite's traffic takes about 30 of the tcplab_ami_minutes, and 310 if every trial stalls. If Ansible is killed,
 # cloud-init ends the instance 30 minutes after that limit, and the key pair stays. Both are named tcplab-*.
 #
 # Every task runs here. Ansible would skip `always` for an instance that it had found unreachable.

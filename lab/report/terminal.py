@@ -176,7 +176,8 @@ def _bisect(command: str) -> Iterator[RenderableType]:
 
 def _in_brief(verdict: ScenarioVerdict) -> str:
     moved = (f"{m.name} {_percent(m.change)}" for m in verdict.metrics if m.verdict != "pass")
-    return f"{verdict.id}: {', '.join([*moved, *(f.signature for f in verdict.findings)]) or verdict.verdict}"
+    signatures = dict.fromkeys(finding.signature for finding in verdict.findings)
+    return f"{verdict.id}: {', '.join([*moved, *signatures]) or verdict.verdict}"
 
 
 def explanations(found: Sequence[Explanation]) -> Group:

@@ -15,6 +15,7 @@ from lab.evidence.screening import ScreenedBlock
 from lab.evidence.trial import Trial
 from lab.guest.job.screening import ScreenRequest
 from lab.guest.machine import GuestLost
+from lab.plan.metrics import Instructions
 from lab.plan.plan import Plan
 from lab.targets import Target
 
@@ -51,6 +52,12 @@ class Terminal(NamedTuple):
 def skip(reason: str) -> GuestLost:
     """The exception with which a backend skips a plan that it cannot run. It becomes the block's failure."""
     return GuestLost(Failure(kind="skipped", message=f"skipped: {reason}"))
+
+
+def beyond_real_time(plan: Plan) -> str | None:
+    """Why no backend in real time can measure the plan, if none can."""
+    counts = any(isinstance(metric, Instructions) for metric in plan.keeps)
+    return "only virtual time counts instructions" if counts else None
 
 
 class Backend(ABC):

@@ -17,8 +17,8 @@ from msgspec.structs import replace
 
 from lab import units
 from lab.analysis.judge.verdicts import ScenarioVerdict, Verdict
+from lab.backends import beyond_real_time
 from lab.errors import InputError, LabError
-from lab.plan.metrics import Instructions
 from lab.plan.scenario import Scenario
 from lab.plugin.fixture import Declarations, Lab
 from lab.run.options import Request
@@ -67,11 +67,10 @@ def _skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str:
 
 def _in_real_time(scenario: Scenario) -> Scenario | ScenarioVerdict:
     """One of the whole built-in suite, which is written for virtual time."""
-    if any(isinstance(metric, Instructions) for metric in scenario.plan.keeps):
-        reason = "only virtual time counts instructions"
-    elif units.seconds(scenario.plan.deadline) > _LONGEST_REAL_TRIAL_S:
+    reason = beyond_real_time(scenario.plan)
+    if not reason and units.seconds(scenario.plan.deadline) > _LONGEST_REAL_TRIAL_S:
         reason = f"a trial may take {scenario.plan.deadline}. In real time, choose it with -k"
-    else:
+    if not reason:
         return scenario
     return replace(
         _unplanned(scenario.id, "inconclusive", f"skipped: {reason}", scenario.description), skipped=True

@@ -132,9 +132,9 @@ def apply_policy(scenario: str, results: list[CheckResult], policy: Policy) -> J
 
 def excused(verdict: ScenarioVerdict, policy: Policy) -> ScenarioVerdict:
     """Applies the policy to a scenario that never came to a plan, because it was skipped or raised."""
-    skipped = verdict.verdict == "inconclusive"
+    waivable = verdict.verdict == "inconclusive"
     results = [
-        CheckResult(verdict.verdict, reason, "declaration", waivable=skipped, skips=verdict.skipped)
+        CheckResult(verdict.verdict, reason, "declaration", waivable=waivable, skips=verdict.skipped)
         for reason in verdict.reasons
     ]
     return replace(apply_policy(verdict.id, results, policy).verdict, description=verdict.description)

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 
 from msgspec.structs import replace
 
-from lab.backends import REAL_CLOCK, Backend, Setup, skip
+from lab.backends import REAL_CLOCK, Backend, Setup, beyond_real_time, skip
 from lab.backends.realtime.agent import Agent
 from lab.backends.realtime.testbed import Testbed
 from lab.evidence.block import Block, Survey
@@ -17,7 +17,6 @@ from lab.guest.job import block, survey
 from lab.guest.job.fabric import LinkOptions
 from lab.guest.machine import GuestLost
 from lab.guest.watchdog import WatchdogConfig
-from lab.plan.metrics import Instructions
 from lab.plan.plan import Plan
 from lab.targets import Target
 
@@ -60,8 +59,8 @@ class RealTimeBackend(Backend):
     ) -> Block:
         done = Block(seeds=seeds)
         try:
-            if any(isinstance(metric, Instructions) for metric in plan.keeps):
-                raise skip("only virtual time counts instructions")
+            if reason := beyond_real_time(plan):
+                raise skip(reason)
             with self.testbed(plan, target) as testbed:
                 done.kernels = testbed.kernels()
                 testbed.warm_up()

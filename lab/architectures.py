@@ -19,6 +19,9 @@ class Board:
     serial_device: str  # for further ports
     serial_ports: tuple[str, str]  # their names in the guest: the agent's, and a terminal's
     cmdline: str
+    misemulated: tuple[
+        tuple[tuple[int, int], str], ...
+    ]  # the QEMU that mends it, and a parameter to avoid it
     in_virtual_time: tuple[str, ...]  # further arguments
     cmdline_in_virtual_time: str
     for_trials: tuple[str, ...]  # further arguments still
@@ -95,6 +98,9 @@ _X86_64 = Architecture(
         serial_ports=("/dev/ttyS1", "/dev/ttyS2"),
         # Checks of the timers fail for no reason while the host is busy, and a slower clock would be chosen.
         cmdline="tsc=reliable no_timer_check",
+        # CMPXCHG16B can leave an operand in EFLAGS, and an interrupt just then is a double fault. The slab
+        # allocator is told to do without it. Programs still see it, as x86-64-v2 demands.
+        misemulated=(((8, 0), "clearcpuid=141"),),
         # An aid for Windows XP, with which a second `loadvm` deadlocks.
         in_virtual_time=("-global", "apic.vapic=off"),
         # The TSC counts instructions, so calibrating it and the local timer would only cost seconds.
@@ -142,6 +148,7 @@ _ARM64 = Architecture(
         serial_device="pci-serial",
         serial_ports=("/dev/ttyS0", "/dev/ttyS1"),
         cmdline="",
+        misemulated=(),
         in_virtual_time=("-machine", "dtb-randomness=off"),
         cmdline_in_virtual_time="",
         for_trials=(),

@@ -43,6 +43,12 @@ class Hardware:
     cmdline: str = ""
 
 
+def _workarounds(architecture: Architecture) -> list[str]:
+    """Kernel parameters that avoid what this QEMU emulates wrongly."""
+    faults = architecture.board.misemulated
+    return [word for mended, word in faults if _release(qemu_version(architecture)) < mended]
+
+
 def in_virtual_time(architecture: Architecture) -> Hardware:
     board = architecture.board
     arguments = (
@@ -56,6 +62,7 @@ def in_virtual_time(architecture: Architecture) -> Hardware:
     parameters = (
         "nokaslr",
         board.cmdline_in_virtual_time,
+        *_workarounds(architecture),
         "tcpmhash_entries=1024",  # each namespace that ends has this whole table searched
         "damon_stat.enabled=0",  # it samples memory for statistics, and so keeps waking an idle guest
     )
@@ -71,7 +78,8 @@ def for_trials(architecture: Architecture) -> Hardware:
 
 def in_real_time(architecture: Architecture, accelerator: str, cpus: int) -> Hardware:
     cpu = "host" if accelerator == KVM else architecture.board.cpu
-    return Hardware(architecture, ("-accel", accelerator, "-smp", str(cpus), "-cpu", cpu))
+    cmdline = "" if accelerator == KVM else " ".join(_workarounds(architecture))
+    return Hardware(architecture, ("-accel", accelerator, "-smp", str(cpus), "-cpu", cpu), cmdline)
 
 
 def bare_machine(hardware: Hardware, memory: str = "memory-backend-ram") -> tuple[str, ...]:
@@ -181,13 +189,17 @@ class Machine:
         return self.lost("panic", self.panic() or "the guest reset itself")
 
 
+def _release(banner: str) -> tuple[int, int]:
+    found = re.search(r"version (\d+)\.(\d+)", banner)
+    return (int(found[1]), int(found[2])) if found else (0, 0)
+
+
 @functools.cache
 def qemu_version(architecture: Architecture = HOST) -> str:
     """Raises unless QEMU can run such guests. A run records one version, so a machine's QEMUs must agree."""
     banner = process.run([architecture.qemu, "--version"], timeout_s=30).stdout.partition("\n")[0]
     oldest = architecture.board.oldest_qemu
-    found = re.search(r"version (\d+)\.(\d+)", banner)
-    if not found or (int(found[1]), int(found[2])) < oldest:
+    if _release(banner) < oldest:
         raise LabError("QEMU {}.{} or later is needed, and this is: {}".format(*oldest, banner))
     if architecture != HOST and banner != qemu_version():
         raise LabError(

@@ -38,6 +38,30 @@ def test_the_cpu_is_a_servers_and_the_memory_caps_no_default(trial):
     assert int(words[words.index("MemTotal:") + 1]) * 1024 / 128 > 32 * 2**20
 
 
+FLAGS_AFTER_CMPXCHG16B = r"""
+#include <stdio.h>
+static __int128 cell;
+int main(void)
+{
+    unsigned long flags;
+    asm volatile("pushfq; popfq; mov $0x1000000, %%r8; cmp %%r8, %%r9; cmpxchg16b %1; pushfq; pop %0"
+                 : "=S"(flags), "+m"(cell) : : "rax", "rdx", "r8", "cc");
+    printf("%lu", flags);
+}
+"""
+
+
+def test_the_kernel_does_without_cmpxchg16b_just_where_qemu_gets_it_wrong(trial, tmp_path):
+    """With it, Debian's 6.12.122 had a double fault in the slab allocator, in one trial of a gate."""
+    source, probe = tmp_path / "probe.c", tmp_path / "probe"
+    source.write_text(FLAGS_AFTER_CMPXCHG16B)
+    process.run(["gcc", "-static", "-mno-red-zone", "-o", probe, source], timeout_s=60)
+    programs = (Program(host="host", command=each) for each in ((str(probe),), ("cat", "/proc/cpuinfo")))
+    output = {each.workload: each.output for each in trial(Loopback(), *programs).programs}
+    has_an_operand = bool(int(output["program1"]) & 0x1000000)
+    assert ("cx16" in output["program2"].split()) != has_an_operand
+
+
 def test_instructions_are_counted_without_the_kernels_help(trial):
     """A kernel that never stops its tick keeps no exact idle time, as newer ones never do."""
     sparse = Requests(client="host", server="host", count=5, think="3ms")

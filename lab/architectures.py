@@ -9,6 +9,14 @@ from typing import Literal
 
 
 @dataclass(frozen=True, kw_only=True)
+class Workaround:
+    """A kernel parameter that avoids what older QEMUs emulate wrongly."""
+
+    parameter: str
+    before_qemu: tuple[int, int]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Board:
     """The machine that QEMU emulates, and how a guest talks to the lab from it."""
 
@@ -19,9 +27,7 @@ class Board:
     serial_device: str  # for further ports
     serial_ports: tuple[str, str]  # their names in the guest: the agent's, and a terminal's
     cmdline: str
-    misemulated: tuple[
-        tuple[tuple[int, int], str], ...
-    ]  # the QEMU that mends it, and a parameter to avoid it
+    workarounds: tuple[Workaround, ...]
     in_virtual_time: tuple[str, ...]  # further arguments
     cmdline_in_virtual_time: str
     for_trials: tuple[str, ...]  # further arguments still
@@ -100,7 +106,7 @@ _X86_64 = Architecture(
         cmdline="tsc=reliable no_timer_check",
         # CMPXCHG16B can leave an operand in EFLAGS, and an interrupt just then is a double fault. The slab
         # allocator is told to do without it. Programs still see it, as x86-64-v2 demands.
-        misemulated=(((8, 0), "clearcpuid=141"),),
+        workarounds=(Workaround(parameter="clearcpuid=141", before_qemu=(8, 0)),),
         # An aid for Windows XP, with which a second `loadvm` deadlocks.
         in_virtual_time=("-global", "apic.vapic=off"),
         # The TSC counts instructions, so calibrating it and the local timer would only cost seconds.
@@ -148,7 +154,7 @@ _ARM64 = Architecture(
         serial_device="pci-serial",
         serial_ports=("/dev/ttyS0", "/dev/ttyS1"),
         cmdline="",
-        misemulated=(),
+        workarounds=(),
         in_virtual_time=("-machine", "dtb-randomness=off"),
         cmdline_in_virtual_time="",
         for_trials=(),

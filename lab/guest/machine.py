@@ -44,9 +44,8 @@ class Hardware:
 
 
 def _workarounds(architecture: Architecture) -> list[str]:
-    """Kernel parameters that avoid what this QEMU emulates wrongly."""
-    faults = architecture.board.misemulated
-    return [word for mended, word in faults if _release(qemu_version(architecture)) < mended]
+    known = architecture.board.workarounds
+    return [each.parameter for each in known if _release(qemu_version(architecture)) < each.before_qemu]
 
 
 def in_virtual_time(architecture: Architecture) -> Hardware:

@@ -51,6 +51,7 @@ int main(void)
 """
 
 
+@pytest.mark.skipif(HOST.uname != "x86_64", reason="only it has this instruction")
 def test_the_kernel_does_without_cmpxchg16b_just_where_qemu_gets_it_wrong(trial, tmp_path):
     """With it, Debian's 6.12.122 had a double fault in the slab allocator, in one trial of a gate."""
     source, probe = tmp_path / "probe.c", tmp_path / "probe"

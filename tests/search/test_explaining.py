@@ -98,3 +98,22 @@ def test_a_bundle_loses_the_machines_names_and_still_reproduces(explained, tmp_p
     assert "from lab import" in code
     strings = {each.value for each in ast.walk(ast.parse(code)) if isinstance(each, ast.Constant)}
     assert {"cat a b /proc/net/snmp /tmp/c anonymous", "/www/index.html", "1.5%"} <= strings
+
+
+@pytest.mark.parametrize("tips", ["any change", "some seeds"])
+def test_a_setting_that_only_tips_the_timing_is_no_cause(kernels, explained, tips):
+    """As the scheduler may favour another thread after one more write to /proc/sys."""
+
+    def effect_of(target, seed):
+        written = [(each.key, each.value) for each in target.sysctls]
+        if tips == "any change":
+            tipped = written != [("net.ipv4.a", "1"), ("net.ipv4.b", "1")]
+        else:
+            tipped = ("net.ipv4.a", "1") not in written and seed % 2 == 0
+        return kernels.effect(3 if target.spec == "new" and not tipped else 1)
+
+    explained(lambda on, _: 3 if on else 1)
+    kernels.effect_of = effect_of
+    found = explained.again()
+    assert found.settings == []
+    assert "The trials vary too much to tell whether a setting cures it." in found.notes

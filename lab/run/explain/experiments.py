@@ -1,5 +1,6 @@
 """Runs a failing scenario again with something changed, and says whether it still fails."""
 
+import dataclasses
 import math
 import time
 from collections.abc import Sequence
@@ -20,9 +21,12 @@ from lab.plan.plan import Plan
 from lab.run.runner import Runner
 from lab.run.scheduler import BlockRequest, blocks_of
 from lab.targets import Target
+from lab.targets.sysctl import Setting
 
 GRAVE_CHECKS = {"failures", "corruption", "kernel log", "leaks"}
 CHECKS_OF_PACKETS = {"metrics", "work", "finished", "twins", "signatures"}
+_PLACEBO = Setting("kernel/domainname", "placebo", optional=True)
+_CLEAR_MAJORITY = 0.75
 
 
 class OutOfTime(Exception):
@@ -101,13 +105,25 @@ class Failing:
                 return fails
         raise Undecided
 
+    def try_placebo(self) -> None:
+        """Raises `Undecided` if a setting that does nothing cures it too.
+
+        Merely writing one can change which thread the scheduler runs first.
+        """
+        candidate = self.runner.targets["candidate"]
+        if not self.fails_on(dataclasses.replace(candidate, sysctls=(*candidate.sysctls, _PLACEBO))):
+            raise Undecided
+
     def shows_in(self, started: Sequence[Future[Block]]) -> bool | None:
         side = self.measured("candidate", started)
         if side.failure and side.failure.kind == "skipped":
             return None
         if self._midpoint is not None and self.metric:
             values = [value for value in side.values(self.metric) if value is not None]
-            return not values or (median(values) < self._midpoint) == self.metric.higher_is_better
+            worse = sum((value < self._midpoint) == self.metric.higher_is_better for value in values)
+            if worse >= _CLEAR_MAJORITY * len(values):
+                return True
+            return False if len(values) - worse >= _CLEAR_MAJORITY * len(values) else None
         policy, name = self.runner.manifest.policy, self.verdict.id
         baseline = self._baseline(sum(len(block.seeds) for block in side.blocks))
         evidence = Evidence(

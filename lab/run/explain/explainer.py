@@ -161,11 +161,14 @@ class Explainer:
         if {f.summary for f in mine.findings} & {f.summary for f in theirs.findings}:
             return True
         if first.cure:
+            cured = settings.without(self._runner.targets["candidate"], first.cure)
             try:
-                cured = settings.without(self._runner.targets["candidate"], first.cure)
-                return bool(other.checks) and not other.fails_on(cured)
+                if not other.checks or other.fails_on(cured):
+                    return False
+                other.try_placebo()
             except Undecided:
                 return False
+            return True
         if {f.signature for f in mine.findings} & {f.signature for f in theirs.findings} - _OF_MANY_CAUSES:
             return True
         costs = [isinstance(each.metric, Instructions) for each in (first.failing, other)]

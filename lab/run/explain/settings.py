@@ -163,6 +163,7 @@ def guilty(
     left = list(range(len(known)))
     if not harms(left):
         return None
+    failing.try_placebo()
     likely = [at for at in left if any(known[at].undo is each.undo for each in suspects)]
     found: dict[int, int] = {}
     for cause in range(1, _MOST_CAUSES + 1):  # two settings may each do the harm alone

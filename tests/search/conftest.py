@@ -21,6 +21,7 @@ VERSION = "Linux version 6.12.0-rc3-00123-gabcdef (bob@build7.corp.example.com) 
 class Effect:
     slower: float = 1
     dearer: float = 1
+    cpu_share: float = 0
     counter: str = ""
     panics: bool = False
     leaks: int = 0
@@ -89,6 +90,7 @@ class MadeUp(backends.Backend):
             seed=seed,
             duration_s=units.seconds(plan.deadline),
             cpu_busy_s=effect.dearer * (1e-2 + Random(seed).random() / 1e6),
+            cpu_share=effect.cpu_share,
             flows=tuple(
                 Flow(workload=name, **(times if effect.only in ("", name) else long), **ends)
                 for name in plan.workload_names()

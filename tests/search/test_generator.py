@@ -129,8 +129,8 @@ def test_a_written_draft_is_a_short_scenario_with_the_same_plan(drafts):
 
     transfer = Bulk(sender="server", receiver="client", size="1MB")
     commanded = [Draft(topology="Bottleneck", steps=(transfer, c)) for c in recipes(from_topo(Bottleneck()))]
-    for draft in drafts + commanded:
-        metric, names, lab = draft.metrics()[0], {}, Declares()
+    for draft, metric in ((each, m) for each in drafts + commanded for m in each.metrics()):
+        names, lab = {}, Declares()
         text = source.scenario_file(draft, metric, "it", 9 * 'A kernel may print """ or \\N{ or \x1b. ')
         exec(text, names)
         names["test_it"](lab)

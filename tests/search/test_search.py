@@ -21,7 +21,7 @@ from lab import (
 from lab.evidence.screening import ScreenedPlan, Screening
 from lab.guest.job import commands
 from lab.plan.generator.draft import Draft
-from lab.plan.workloads import Connections
+from lab.plan.workloads import Connections, Datagrams
 from lab.results import corpus
 from lab.run.hunt import document, hunt
 from lab.run.options import Request
@@ -186,6 +186,23 @@ def test_a_gate_fails_on_a_generated_plan_until_the_policy_accepts_it(kernels, t
         (tmp_path / "policy.toml").write_text(f'[[accept]]\n{rule}\nup_to = "{limit}"\n')
         run = gate(policy=tmp_path / "policy.toml")
         assert (run.verdict, run.search.plans) == (verdict, 96)
+
+
+def test_a_finding_that_fills_the_cpu_can_be_accepted(kernels, tmp_path):
+    def fault(plan, _):
+        if all(isinstance(each, Datagrams) for each in plan.workloads):
+            return kernels.effect(1.6, cpu_share=1)
+        return None
+
+    def gate(**options):
+        return compare(WRITTEN, "old", "new", Options(generated=96, **options))
+
+    kernels.fault = fault
+    (found,) = [each for each in gate().scenarios if each.verdict != "pass"]
+    assert [(each.name, each.cpu_bound) for each in found.metrics] == [("goodput", True)]
+    rule = 'scenario = "generated::*"\nmetric = "*"\nup_to = "50%"\nreason = "known"\nexpires = 2999-01-01'
+    (tmp_path / "policy.toml").write_text(f"[[accept]]\n{rule}\n")
+    assert gate(policy=tmp_path / "policy.toml").verdict == "pass"
 
 
 def test_a_pass_says_what_it_covered(kernels):

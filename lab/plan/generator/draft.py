@@ -32,11 +32,16 @@ from lab.plan.usual import Usual
 from lab.plan.workloads import AnyWorkload, Connections, Datagrams, Workload
 
 # Long enough for a stall to show as one. Samples of sockets would be most of its instructions.
-TIMING: dict[str, Any] = {"deadline": "30s", "sample_every": "500ms"}
+_TIMING: dict[str, Any] = {"deadline": "30s", "sample_every": "500ms"}
 MAIN, RIVAL = "main", "rival"  # the names of two workloads in one draft
 _IPV6 = Field("", "ipv6", "choice", False, Usual(), (True, False))
 
 Place = tuple[str | int, ...]  # from the draft down: names of fields, and indexes
+
+
+def options_for(*keeps: AnyMetric) -> dict[str, Any]:
+    """A drawn rate may fill the CPU. The two kernels' goodput is then their cost, and still compares."""
+    return _TIMING | ({"cpu_bound": True} if any(isinstance(each, Goodput) for each in keeps) else {})
 
 
 class Slot(NamedTuple):
@@ -63,7 +68,7 @@ class Draft(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def plan(self, *keeps: AnyMetric) -> Plan:
         """Raises InputError unless it is valid. By default it keeps every metric that applies to it."""
         checks: dict[str, Any] = {"given": Finishes(), "keeps": keeps or self.metrics()}
-        return make_plan(self.topo(), *self.steps, ipv6=self.ipv6, **checks, **TIMING)
+        return make_plan(self.topo(), *self.steps, ipv6=self.ipv6, **checks, **options_for(*keeps))
 
     @property
     def workloads(self) -> list[AnyWorkload]:

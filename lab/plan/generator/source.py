@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from lab.plan.generator import fields
-from lab.plan.generator.draft import TIMING, Draft
+from lab.plan.generator.draft import Draft, options_for
 from lab.plan.metrics import AnyMetric
 from lab.plan.part import Part
 from lab.plan.plan import Plan
@@ -110,13 +110,14 @@ def _names(value: object) -> Iterator[str]:
 def scenario_file(draft: Draft, metric: AnyMetric, name: str, sentence: str) -> str:
     arguments: list[tuple[str, object]] = [("", _Call(draft.topology, list(draft.options.items())))]
     arguments += [("", step) for step in draft.steps]
-    arguments += [("given", Finishes()), ("keeps", metric), *[("ipv6", True)] * draft.ipv6, *TIMING.items()]
+    arguments += [("given", Finishes()), ("keeps", metric), *[("ipv6", True)] * draft.ipv6]
+    arguments += options_for(metric).items()
     return "\n".join([*_imports({*_names(_Call("check", arguments))}), *_test(name, sentence, arguments), ""])
 
 
 def is_short(draft: Draft) -> bool:
     """Whether its file fits, whatever is said of it. A draft that cannot be shrunk is written as it is."""
-    metric = max(draft.metrics(), key=lambda each: len(type(each).__name__))
+    metric = max(draft.metrics(), key=lambda each: (len(options_for(each)), len(type(each).__name__)))
     return scenario_file(draft, metric, "it", "").count("\n") + _SENTENCE_LINES <= _MOST_LINES
 
 

@@ -15,7 +15,7 @@ _MOST_FOUND, _MOST_LEADS, _MOST_BYTES = 48, 500, 16 * 2**20
 
 
 class Corpus(NamedTuple):
-    found: Sequence[Draft] = ()  # every search screens these first
+    found: Sequence[Draft] = ()  # every search screens these first, for figures and then for bytes
     leads: Sequence[Draft] = ()
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from lab import backends, units
 from lab.architectures import HOST
-from lab.evidence.block import Block, Failure, Survey
+from lab.evidence.block import Block, Failure, StreamCheck, Survey, Verification
 from lab.evidence.screening import ScreenedBlock, Screening
 from lab.evidence.trial import Flow, Qdisc, Trial
 from lab.targets import Target
@@ -24,10 +24,17 @@ class Effect:
     cpu_share: float = 0
     counter: str = ""
     panics: bool = False
+    error: str | None = None  # with which each flow ends
+    corrupts: bool = False
     leaks: int = 0
     waits_s: float = 0
     only: str = ""  # the one workload that is short, and so may be slowed
     logs: tuple[str, ...] = ()
+
+
+def streams(effect):
+    sizes = {"sent_bytes": 9, "received_bytes": 9, "surplus_bytes": int(effect.corrupts)}
+    return (StreamCheck(workload="any", sender="server", **sizes),)
 
 
 class MadeUp(backends.Backend):
@@ -72,6 +79,7 @@ class MadeUp(backends.Backend):
         }
         long = times | {"end_s": 1, "latencies_s": (1, 1)}
         ends = {"client": "client", "server": "server", "delivered_bytes": 10**5, "lost_share": 0}
+        ends["error"] = effect.error
         drops = (
             Qdisc(
                 link=link.ends,
@@ -110,11 +118,17 @@ class MadeUp(backends.Backend):
         trials = tuple(self._trial(plan, *each) for each in zip(seeds, effects, strict=True))
         for trial in trials:
             on_trial(trial)
-        return Block(seeds=seeds, trials=trials, profile={"tcp_ack": 1}, kernel_log=effects[0].logs)
+        return Block(
+            seeds=seeds,
+            trials=trials,
+            profile={"tcp_ack": 1},
+            kernel_log=effects[0].logs,
+            verification=Verification(seed=seeds[0], streams=streams(effects[0])),
+        )
 
     def screen(self, requests, target, on_plan):
         screenings, grown = [], 0
-        for plan, seed, *_ in requests:
+        for plan, seed, verify, _ in requests:
             effect = self._effect(plan, target, seed)
             trial = self._trial(plan, seed, effect)
             instructions, grown = round(trial.cpu_busy_s * 1e9), grown + effect.leaks
@@ -122,7 +136,9 @@ class MadeUp(backends.Backend):
                 Screening(failure=Failure(kind="panic", message="Kernel panic"))
                 if effect.panics
                 else Screening(
-                    values={metric.name: metric.measure(trial) for metric in plan.keeps},
+                    values={metric.name: metric.measure(trial) for metric in plan.keeps if not verify},
+                    streams=streams(effect) if verify else (),
+                    unfinished=trial.unfinished(),
                     kernel_log=effect.logs,
                     packets=str(effect.slower),
                     instructions=instructions,

@@ -1,6 +1,8 @@
 """The search finds what is planted in a made-up kernel, once, and nothing where there is only noise."""
 
 import math
+import re
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -129,6 +131,14 @@ def test_a_small_cost_that_all_plans_share_counts(kernels, hunting, dearer, verd
     )
 
 
+def test_work_that_fails_early_is_a_finding_unless_it_does_on_both(kernels, hunting):
+    kernels.fault = lambda plan, _: has_sndbuf(plan) and kernels.effect(0.95, error="ECONNRESET")
+    (finding,) = document(hunting(96)).findings
+    assert re.fullmatch(r"With sndbuf, work that took 50\S* ms does not finish\.", finding.summary)
+    kernels.effect_of = lambda *_: kernels.effect(error="ECONNRESET")
+    assert hunting(96).scenarios == []
+
+
 def test_a_panic_is_a_finding_with_no_metric(kernels, hunting):
     kernels.fault = lambda plan, _: has_sndbuf(plan) and kernels.effect(panics=True)
     (finding,) = document(hunting(96)).findings
@@ -156,12 +166,22 @@ def test_a_grave_fault_that_one_trial_showed_is_no_pass_unless_the_baseline_has_
     assert hunting(96).verdict == "pass"
 
 
-def test_an_interrupted_hunt_keeps_what_it_found(kernels, hunting, tmp_path):
-    class Interrupts(Listener):
-        def plans_screened(self, done, total):
-            if done > 200:
-                raise KeyboardInterrupt
+class Interrupts(Listener):
+    def plans_screened(self, done, total):
+        if done > 200:
+            raise KeyboardInterrupt
 
+
+def test_an_interrupted_hunt_keeps_a_panic_that_one_trial_showed(kernels, hunting):
+    panics = iter([True])
+    kernels.fault = lambda *_: next(panics, False) and kernels.effect(panics=True)
+    run = hunting(10_000, Interrupts())
+    (finding,) = document(run).findings
+    assert (run.verdict, finding.summary.endswith("the kernel panics.")) == ("inconclusive", True)
+    assert "lab.check(" in Path(finding.scenario).read_text()
+
+
+def test_an_interrupted_hunt_keeps_what_it_found(kernels, hunting, tmp_path):
     kernels.fault = lambda plan, _: has_sndbuf(plan) and kernels.effect(3)
     run = hunting(10_000, Interrupts(), corpus=tmp_path / "corpus.json")
     assert (run.verdict, run.search.ended_early) == ("regression", "it was interrupted")
@@ -225,14 +245,15 @@ def test_the_next_search_goes_on_from_the_corpus(kernels, hunting, tmp_path):
     assert any(draft.plan() in screened for draft in kept)
 
 
-def test_what_one_night_found_every_later_night_finds(kernels, hunting, tmp_path):
+@pytest.mark.parametrize("effect", [{"slower": 3}, {"corrupts": True}])
+def test_what_one_night_found_every_later_night_finds(kernels, hunting, tmp_path, effect):
     path = tmp_path / "corpus.json"
-    kernels.fault = fault = lambda plan, _: has_sndbuf(plan) and kernels.effect(3)
-    assert (hunting(1, seed=2).verdict, hunting(96, corpus=path).verdict) == ("pass", "regression")
+    kernels.fault = fault = lambda plan, _: has_sndbuf(plan) and kernels.effect(**effect)
+    assert (hunting(2, seed=2).verdict, hunting(240, corpus=path).verdict) == ("pass", "regression")
     kernels.fault = lambda *_: None
     assert hunting(24, corpus=path, seed=3).verdict == "pass"
     kernels.fault = fault
-    assert hunting(1, corpus=path, seed=2).verdict == "regression"
+    assert {hunting(2, corpus=path, seed=night).verdict for night in range(2, 14)} == {"regression"}
 
 
 @pytest.mark.parametrize(

@@ -100,6 +100,9 @@ class Search:
             yield from self._sporadic_faults()
             if budget.improvements:
                 self._confirm_gains()
+        except KeyboardInterrupt:
+            yield from (alone for *_, alone in self._seen_once())
+            raise
         finally:
             for block in queued:
                 block.queued.cancel()
@@ -107,12 +110,14 @@ class Search:
                 corpus.write(self._corpus, self._steering.corpus(self._examiner.found))
 
     def _queue(self, count: int) -> _Block:
-        drawn, random = [self._steering.draw() for _ in range(count)], self._random
-        requests = [
-            ScreenRequest(each.draft.plan(), screening_seed(random), random.random() < _VERIFYING_SHARE, True)
-            for each in drawn
-        ]
+        drawn = [self._steering.draw() for _ in range(count)]
+        requests = [*map(self._request, drawn)]
         return _Block(drawn, requests, Screenings(self._runner, requests))
+
+    def _request(self, drawn: Drawn) -> ScreenRequest:
+        seed, by_chance = screening_seed(self._random), self._random.random() < _VERIFYING_SHARE
+        verifies = by_chance if drawn.verifies is None else drawn.verifies
+        return ScreenRequest(drawn.draft.plan(), seed, verifies, count_memory=True)
 
     def _read(self, block: _Block) -> list[Suspect]:
         """Learns from a block, and returns its gravest suspects."""
@@ -171,16 +176,18 @@ class Search:
         (verdict,) = judging.verdicts([scenario])
         return replace(verdict, source=found.source)
 
-    def _sporadic_faults(self) -> Iterator[ScenarioVerdict]:
+    def _seen_once(self) -> Iterator[tuple[str, finding.Finding, ScenarioVerdict]]:
+        """Each sporadic fault that no finding explains: its check, and the verdict on that one trial."""
         for probe, seen in self._sporadic.of_the_candidate():
-            if not (found := self._examiner.as_it_is(probe)):
-                continue
+            if found := self._examiner.as_it_is(probe):
+                alone = apply_policy(finding.ID_PREFIX + found.name, [seen], self._policy).verdict
+                yield probe.measure, found, replace(alone, description=found.sentence, source=found.source)
+
+    def _sporadic_faults(self) -> Iterator[ScenarioVerdict]:
+        for check, found, alone in self._seen_once():
             verdict = self._judged(found)
-            if not any(each.signature == probe.measure for each in verdict.findings):
-                alone = apply_policy(verdict.id, [seen], self._policy).verdict
-                kept = {name: getattr(verdict, name) for name in ("description", "source", "trials")}
-                verdict = verdict if verdict.verdict == "regression" else replace(alone, **kept)
-            yield verdict
+            again = verdict.verdict == "regression" or any(f.signature == check for f in verdict.findings)
+            yield verdict if again else replace(alone, trials=verdict.trials)
 
     def _confirm_gains(self) -> None:
         """Examines the plans on which the candidate did best, with the targets' roles exchanged."""

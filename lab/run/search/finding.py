@@ -70,8 +70,9 @@ def _sentence(probe: Probe) -> str:
         units.show(float(f"{median(each):.3g}"), metric.unit) if each else "nothing" for each in values
     )
     stalls = 2 * sum(bool(each.candidate.unfinished) for each in probe.screened) > len(probe.screened)
-    what = f"work that took {old} does not finish" if stalls and metric.unit == "s" else None
-    return f"{where}, {what or f'the {metric.name} goes from {old} to {new}'}."
+    if stalls:
+        return f"{where}, {f'work that took {old}' if metric.unit == 's' else 'the work'} does not finish."
+    return f"{where}, the {metric.name} goes from {old} to {new}."
 
 
 def _name(probe: Probe, taken: Collection[str]) -> str:

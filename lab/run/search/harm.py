@@ -36,8 +36,10 @@ def is_chancy(plan: Plan) -> bool:
 
 def _of_metric(metric: Metric, screened: ScreenedPlan) -> float | None:
     old, new = (side.values.get(metric.name) for side in (screened.baseline, screened.candidate))
+    if old is not None and screened.candidate.unfinished:  # however soon it gave up
+        return GRAVE
     if old is None or new is None:
-        return GRAVE if old is not None and screened.candidate.unfinished else None
+        return None
     if metric.unit == "%":
         old, new = old + _FEW_DATAGRAMS_PERCENT, new + _FEW_DATAGRAMS_PERCENT
     if metric.unit == "s" and abs(new - old) < _LEAST_LOSS_S:

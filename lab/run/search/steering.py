@@ -66,6 +66,7 @@ class Drawn(NamedTuple):
     draft: Draft
     parent: Lead | None = None
     independent: bool = False  # of all that came before
+    verifies: bool | None = None  # its bytes, at the price of its figures. None leaves that to chance
 
 
 def _sights(screening: Screening) -> Iterator[str]:
@@ -79,7 +80,8 @@ class Steering:
     def __init__(self, seed: int, corpus: Corpus) -> None:
         self._banned: set[str] = set()
         self._generator, self._random = Generator(seed, self._banned), Random(f"steering {seed}")
-        self.found_earlier, self._again = corpus.found, list(corpus.found)
+        self.found_earlier = corpus.found
+        self._again = [Drawn(each, verifies=verifies) for verifies in (False, True) for each in corpus.found]
         self._waiting = self._random.sample(corpus.leads, len(corpus.leads))
         self._leads: list[Lead] = []
         self._seen: set[str] = set()
@@ -92,7 +94,7 @@ class Steering:
     def draw(self) -> Drawn:
         random = self._random
         if self._again:
-            return Drawn(self._again.pop(0))
+            return self._again.pop(0)
         if self._waiting and random.random() < _CORPUS_SHARE:
             return Drawn(self._waiting.pop())
         weights = [lead.weight for lead in self._leads]

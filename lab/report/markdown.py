@@ -62,7 +62,7 @@ def _cause(cause: FailureCause) -> str:
     name = f"**{escaped(cause.signature)}**: " if cause.signature else ""
     more = f" and {len(cause.sections) - 1} more" * (len(cause.sections) > 1)
     remedy = f"\n  - Remedy: {escaped(cause.advice)}" if cause.advice else ""
-    remedy += f"\n  - No setting cures it. To find the commit: {_code(cause.bisect)}" * bool(cause.bisect)
+    remedy += f"\n  - No setting is to blame. To find the commit: {_code(cause.bisect)}" * bool(cause.bisect)
     return f"{name}{escaped(cause.summary)} (in {_code(cause.sections[0].verdict.id)}{more}){remedy}"
 
 

@@ -201,7 +201,7 @@ class FailureCause:
     signature: str = ""
     summary: str
     advice: str = ""
-    bisect: str = ""  # the command, if no setting cures it
+    bisect: str = ""  # the command, if no setting is to blame
     sections: list[Section]
 
 

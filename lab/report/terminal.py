@@ -171,7 +171,7 @@ def _rank(verdict: ScenarioVerdict) -> int:
 
 def _bisect(command: str) -> Iterator[RenderableType]:
     if command:
-        yield Segments([Segment(f"    no setting cures it. To find the commit: {text(command).plain}\n")])
+        yield Segments([Segment(f"    no setting is to blame. To find the commit: {text(command).plain}\n")])
 
 
 def _in_brief(verdict: ScenarioVerdict) -> str:

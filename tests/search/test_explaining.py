@@ -1,6 +1,7 @@
 """`explain` and its bundle, on runs of a made-up kernel."""
 
 import ast
+import dataclasses
 from pathlib import Path
 from random import Random
 
@@ -115,5 +116,44 @@ def test_a_setting_that_only_tips_the_timing_is_no_cause(kernels, explained, tip
     explained(lambda on, _: 3 if on else 1)
     kernels.effect_of = effect_of
     found = explained.again()
-    assert found.settings == []
-    assert "The trials vary too much to tell whether a setting cures it." in found.notes
+    assert (found.settings, found.bisect.startswith("tcplab bisect")) == ([], True)
+    assert "It comes and goes with the timing, so no setting can be blamed." in found.notes
+
+
+@pytest.mark.parametrize(("always", "at_times"), ["ab", "ba"])
+def test_a_cause_is_named_beside_a_setting_that_harms_now_and_then(explained, always, at_times):
+    found = explained(lambda on, seed: 3 if always in on or (at_times in on and seed % 2 == 0) else 1)
+    assert [each.key for each in found.settings] == [f"net.ipv4.{always}"]
+
+
+def test_a_setting_without_which_the_work_fails_at_once_is_no_cause(kernels, explained):
+    explained(lambda on, _: 3 if on else 1)
+
+    def effect_of(target, _):
+        if target.spec == "old":
+            return None
+        on = ("net.ipv4.a", "1") in [(each.key, each.value) for each in target.sysctls]
+        return kernels.effect(3) if on else kernels.effect(error="ECONNRESET")
+
+    kernels.effect_of = effect_of
+    assert explained.again().settings == []
+
+
+@pytest.mark.parametrize(("tips", "named"), [(True, []), (False, ["quiet"])])
+def test_a_kernel_parameter_is_no_cause_if_any_other_boot_cures_it(
+    kernels, tmp_path, monkeypatch, tips, named
+):
+    def resolve(spec, say, resolve=kernels.resolve):
+        return dataclasses.replace(resolve(spec, say), cmdline=("quiet",) * (spec == "new"))
+
+    def effect_of(target, _):
+        return kernels.effect(
+            3 if (target.cmdline == ("quiet",) if tips else "quiet" in target.cmdline) else 1
+        )
+
+    kernels.resolve, kernels.effect_of = resolve, effect_of
+    monkeypatch.setattr(images, "resolve", resolve)
+    plan = make_plan(*TRANSFER, given=Finishes(), keeps=Goodput())
+    run = stored.judged_comparison(Path(compare(plan, "old", "new", listeners=[Store(tmp_path)]).run), "")
+    (found,) = stored.explain(*run, Options(), Listener()).scenarios
+    assert [each.key for each in found.settings] == named

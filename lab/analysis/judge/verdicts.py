@@ -161,7 +161,7 @@ class RootCause(Struct, kw_only=True):
 
     summary: str
     scenarios: list[str]  # that one, and the others with its cause
-    bisect: str = ""  # the command, if no setting cures it
+    bisect: str = ""  # the command, if no setting is to blame
 
 
 class RunVerdict(Struct, kw_only=True):

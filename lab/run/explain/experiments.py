@@ -25,7 +25,7 @@ from lab.targets.sysctl import Setting
 
 GRAVE_CHECKS = {"failures", "corruption", "kernel log", "leaks"}
 CHECKS_OF_PACKETS = {"metrics", "work", "finished", "twins", "signatures"}
-_PLACEBO = Setting("kernel/domainname", "placebo", optional=True)
+_PLACEBO_SYSCTL, _PLACEBO_PARAMETER = Setting("kernel/domainname", "placebo", optional=True), "placebo.on=1"
 _CLEAR_MAJORITY = 0.75
 
 
@@ -108,10 +108,13 @@ class Failing:
     def try_placebo(self) -> None:
         """Raises `Undecided` if a setting that does nothing cures it too.
 
-        Merely writing one can change which thread the scheduler runs first.
+        Merely writing one, or booting anew, can change which thread the scheduler runs first.
         """
-        candidate = self.runner.targets["candidate"]
-        if not self.fails_on(dataclasses.replace(candidate, sysctls=(*candidate.sysctls, _PLACEBO))):
+        old, new = self.runner.targets["baseline"], self.runner.targets["candidate"]
+        cmdline = (*new.cmdline, *[_PLACEBO_PARAMETER] * (old.cmdline != new.cmdline))
+        if not self.fails_on(
+            dataclasses.replace(new, sysctls=(*new.sysctls, _PLACEBO_SYSCTL), cmdline=cmdline)
+        ):
             raise Undecided
 
     def shows_in(self, started: Sequence[Future[Block]]) -> bool | None:
@@ -119,11 +122,7 @@ class Failing:
         if side.failure and side.failure.kind == "skipped":
             return None
         if self._midpoint is not None and self.metric:
-            values = [value for value in side.values(self.metric) if value is not None]
-            worse = sum((value < self._midpoint) == self.metric.higher_is_better for value in values)
-            if worse >= _CLEAR_MAJORITY * len(values):
-                return True
-            return False if len(values) - worse >= _CLEAR_MAJORITY * len(values) else None
+            return self._by_majority(side, self.metric, self._midpoint)
         policy, name = self.runner.manifest.policy, self.verdict.id
         baseline = self._baseline(sum(len(block.seeds) for block in side.blocks))
         evidence = Evidence(
@@ -140,6 +139,20 @@ class Failing:
         if not found or self._are_twins(baseline, side):
             return False
         return True if self.verdict.verdict in found else None
+
+    def _by_majority(self, side: Measurement, metric: Metric, midpoint: float) -> bool | None:
+        """A trial with no value is not cured, nor is one that gives up where the baseline does not."""
+        must_finish = side.unfinished() and not self._baseline(self.trials).unfinished()
+        cured = sum(
+            value is not None
+            and (value < midpoint) != metric.higher_is_better
+            and not (must_finish and trial.unfinished())
+            for trial, value in zip(side.trials, side.values(metric), strict=True)
+        )
+        most = _CLEAR_MAJORITY * len(side.trials)
+        if len(side.trials) - cured >= most:
+            return True
+        return False if cured >= most else None
 
     def _are_twins(self, old: Measurement, new: Measurement) -> bool:
         """However much the seeds differ, each gives both sides the same value."""

@@ -131,7 +131,8 @@ class Explainer:
         try:
             cure = settings.guilty(failing, self._differences, self._cures)
         except Undecided:
-            found.notes.append("The trials vary too much to tell whether a setting cures it.")
+            found.bisect = bisect_command(self._runner, scenario, failing.verdict)
+            found.notes.append("It comes and goes with the timing, so no setting can be blamed.")
             return None
         if cure is None:
             found.notes.append(

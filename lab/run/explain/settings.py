@@ -4,13 +4,14 @@ import dataclasses
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from lab.analysis.explain.explanation import GuiltySetting
 from lab.analysis.judge.differences import changed_sysctls
-from lab.run.explain.experiments import Failing
+from lab.run.explain.experiments import Failing, Undecided
 from lab.run.runner import Runner
 from lab.targets import Target
 from lab.targets.modules import ModuleRules
@@ -148,28 +149,38 @@ def guilty(
 ) -> list[Difference] | None:
     """Those without which it does not fail. Empty if none cures it, and None if it did not fail again.
 
-    The `suspects`, which cured another scenario, are tried first.
+    The `suspects`, which cured another scenario, are tried first. Raises `Undecided` if no cause is clear.
     """
-    candidate, outcomes = failing.runner.targets["candidate"], dict[frozenset[int], bool]()
+    candidate = failing.runner.targets["candidate"]
+
+    @cache
+    def fails_with(kept: frozenset[int]) -> bool | None:
+        try:
+            return failing.fails_on(without(candidate, [d for at, d in enumerate(known) if at not in kept]))
+        except Undecided:
+            return None
 
     def harms(kept: list[int]) -> bool:
-        if (key := frozenset(kept)) not in outcomes:
-            undone = [each for at, each in enumerate(known) if at not in key]
-            outcomes[key] = failing.fails_on(without(candidate, undone))
-        return outcomes[key]
+        return fails_with(frozenset(kept)) is True
 
     if not known or harms([]):
         return []
     left = list(range(len(known)))
-    if not harms(left):
+    if fails_with(frozenset(left)) is False:
         return None
+    if fails_with(frozenset()) is None or not harms(left):
+        raise Undecided
     failing.try_placebo()
     likely = [at for at in left if any(known[at].undo is each.undo for each in suspects)]
     found: dict[int, int] = {}
     for cause in range(1, _MOST_CAUSES + 1):  # two settings may each do the harm alone
-        among = likely if likely and not found and harms(likely) else left
-        found |= dict.fromkeys(smallest_harmful(among, harms), cause)
+        needed = smallest_harmful(likely if likely and not found and harms(likely) else left, harms)
+        if any(fails_with(frozenset(needed) - {at}) is None for at in needed):
+            break
+        found |= dict.fromkeys(needed, cause)
         left = [at for at in left if at not in found]
         if not harms(left):
             break
+    if not found:
+        raise Undecided
     return [known[at]._replace(setting=replace(known[at].setting, cause=n)) for at, n in found.items()]

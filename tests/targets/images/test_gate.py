@@ -98,6 +98,12 @@ def test_one_sysctl_file_fails_xfs_with_bls(disks, files, gate):
     assert "with the baseline and the candidate judged by files alone" in outcome.text
 
 
+def test_the_file_is_the_cause_and_not_a_kernel_parameter_beside_it(here, debian, gate):
+    gate(debian({}).name, debian(SACK_OFF, "thash_entries=4096").name, "--no-explain")
+    (found,) = here.tcplab("explain", "--json").json["scenarios"]
+    assert [each["key"] for each in found["settings"]] == ["net.ipv4.tcp_sack"]
+
+
 def test_one_sysctl_file_fails_an_ami(account, debian, gate):
     good, bad = (account.register(debian(more)) for more in ({}, SACK_OFF))
     assert_blames_the_file(gate(good, bad, "--json"), bad)

@@ -11,6 +11,7 @@ from lab import (
     Bottleneck,
     Bulk,
     ChangeLink,
+    Command,
     Dumbbell,
     Finishes,
     Goodput,
@@ -114,6 +115,16 @@ def test_batches_and_a_change_of_delay_work_without_netem(trial):
     )
     assert 4e-3 < median(latencies_s[:15]) < 11e-3
     assert 0.06 <= latencies_s[-1] < 0.061
+
+
+def test_a_command_gets_its_variables_without_netem(trial):
+    def finishes(command):
+        return not trial(
+            Bottleneck(rtt="2ms"), Command(command, on="client"), PINGS, netem=False
+        ).unfinished()
+
+    assert finishes("ip route get $server")
+    assert not finishes("ip route add unreachable $server")
 
 
 def test_a_kernel_without_netem_passes_against_itself_and_has_lost_a_feature_against_one_with(stock):

@@ -76,7 +76,8 @@ def _variables(fabric: Fabric, node: str) -> dict[str, str]:
     """`$NAME` is a node's address. For a neighbour, `$dev_NAME` is the device that leads to it, and
     `$queue_NAME` is tc's words for the place of that device's queue, behind the lab's shaper.
     """
-    found = {name: str(fabric.address(name)) for name in fabric.nodes}
+    lines = {port.line.node for port in fabric.ports if port.line}  # which have no address
+    found = {name: str(fabric.address(name)) for name in fabric.nodes if name not in lines}
     for port in fabric.ports_of(node):
         found[f"dev_{port.direction[1]}"] = port.device
         found[f"queue_{port.direction[1]}"] = shaping.place_of_queue(port)

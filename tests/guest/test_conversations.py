@@ -63,6 +63,18 @@ def test_the_cpus_own_ciphers_come_with_the_first_that_is_asked_for(measure, tls
     assert (failure and failure.kind) == (None if tls else "command")
 
 
+@pytest.mark.parametrize(
+    ("module", "fast"), [("tcp-ulp-tls", True), ("xfrm-type-2-50", True), ("veth", False)]
+)
+def test_they_come_with_a_user_of_ciphers_too_which_may_ask_for_none(measure, module, fast):
+    ask = Command(f"sh -c '/sbin/modprobe {module}'", on="server")
+    look = Command("grep -q -E 'gcm-aesni|gcm-aes-ce' /proc/crypto", on="server")
+    failure = measure(Cable(), ask, look, Conversation(asks=[Write(1), Read(1)], **PEERS)).failure
+    assert (failure and "/proc/crypto` on server exited with 1" in failure.message) == (
+        None if fast else True
+    )
+
+
 def test_endings_pauses_and_receipts(measure):
     talks = {
         "streamed": {"asks": [Write(100), Pause("50ms")], "rounds": 3},

@@ -104,14 +104,19 @@ static bool provide(const char *request)
 
 /*
  * On a real machine udev has loaded the ciphers that suit the CPU, and newer kernels never ask for them.
- * Here they wait for the first request for any cipher, as most scenarios need none.
+ * Here they wait for the first request for a cipher or for a user of one, as most scenarios need none.
+ * The user counts since a kernel with a slow cipher built in asks for no other.
  */
-static void provide_for_the_cpu(void)
+static void provide_for_the_cpu(const char *request)
 {
+	static const char *const prefixes[] = { "crypto_", "tcp_ulp_tls", "xfrm_type_", "rtnl_link_macsec" };
 	static atomic_flag begun = ATOMIC_FLAG_INIT;
 	static char modalias[4096];
+	bool wanted = false;
 
-	if (!atomic_flag_test_and_set(&begun) &&
+	for (size_t i = 0; i < COUNT(prefixes); i++)
+		wanted |= !strncmp(request, prefixes[i], strlen(prefixes[i]));
+	if (wanted && !atomic_flag_test_and_set(&begun) &&
 	    read_text("/sys/devices/system/cpu/modalias", modalias, sizeof(modalias)) > 0)
 		provide(modalias);
 }
@@ -124,8 +129,7 @@ static void *answer(void *argument)
 
 	for (size_t i = 0; i < sizeof(request); i++)
 		plain[i] = request[i] == '-' ? '_' : request[i];
-	if (!strncmp(plain, "crypto_", strlen("crypto_")))
-		provide_for_the_cpu();
+	provide_for_the_cpu(plain);
 	if (size > 0 && provide(plain))
 		send(fd, "", 1, 0);
 	else if (size > 0)

@@ -45,7 +45,13 @@ def test_clients_share_an_address(lab, protocol, ipv6):
         net,
         chain("switch", "nat", "postrouting", 'oifname "$dev_server" masquerade'),
         chain("server", "nat", "prerouting", *apart),
-        Sysctl({"net.ipv4.ip_local_port_range": f"40000 {39999 + flows}"}),
+        # The kernel logs an error for a range whose ends are both even, as those of one port would be.
+        Sysctl(
+            {
+                "net.ipv4.ip_local_port_range": "40000 40005",
+                "net.ipv4.ip_local_reserved_ports": f"{40000 + flows}-40005",
+            }
+        ),
         *talks,
         ipv6=ipv6,
         **SOON,

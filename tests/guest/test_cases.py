@@ -127,3 +127,8 @@ def test_a_reproduction_by_a_gate_tells_a_broken_kernel_from_a_cured_one(here):
     assert "why the gate fails it: p" in outcome.text
     (summary,) = here.path.glob("results/*/summary.md")
     assert "fails a gate that has" in summary.read_text()
+
+
+def test_the_suites_port_ranges_raise_no_alarm_on_a_target_alone(here, stock):
+    outcome = here.tcplab("run", "--target", stock, "-k", "churn or (clients_share and ipv4)", "--json")
+    assert (outcome.code, len(outcome.json["scenarios"])) == (0, 3), outcome

@@ -55,10 +55,13 @@ def test_every_way_of_writing_and_reading_works_in_both_directions_at_once(measu
     assert [flow.delivered_bytes for flow in block.trials[0].flows] == [2 * 270_016] * 12 + [270_016]
 
 
+HAS_THE_CPUS_CIPHER = "grep -q -E 'gcm-aesni|gcm-aes-ce' /proc/crypto"
+
+
 @pytest.mark.parametrize("tls", [True, False])
 def test_the_cpus_own_ciphers_come_with_the_first_that_is_asked_for(measure, tls):
     talk = Conversation(asks=[Write(100), Read(100), Pause("300ms")], tls=tls, **PEERS)
-    look = Command("grep -q -E 'gcm-aesni|gcm-aes-ce' /proc/crypto", on="server", at="200ms")
+    look = Command(HAS_THE_CPUS_CIPHER, on="server", at="200ms")
     failure = measure(Cable(), talk, look).failure
     assert (failure and failure.kind) == (None if tls else "command")
 
@@ -68,7 +71,7 @@ def test_the_cpus_own_ciphers_come_with_the_first_that_is_asked_for(measure, tls
 )
 def test_they_come_with_a_user_of_ciphers_too_which_may_ask_for_none(measure, module, fast):
     ask = Command(f"sh -c '/sbin/modprobe {module}'", on="server")
-    look = Command("grep -q -E 'gcm-aesni|gcm-aes-ce' /proc/crypto", on="server")
+    look = Command(HAS_THE_CPUS_CIPHER, on="server")
     failure = measure(Cable(), ask, look, Conversation(asks=[Write(1), Read(1)], **PEERS)).failure
     assert (failure and "/proc/crypto` on server exited with 1" in failure.message) == (
         None if fast else True

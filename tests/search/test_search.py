@@ -245,15 +245,15 @@ def test_the_next_search_goes_on_from_the_corpus(kernels, hunting, tmp_path):
     assert any(draft.plan() in screened for draft in kept)
 
 
-@pytest.mark.parametrize("effect", [{"slower": 3}, {"corrupts": True}])
-def test_what_one_night_found_every_later_night_finds(kernels, hunting, tmp_path, effect):
+@pytest.mark.parametrize(("effect", "many", "few"), [({"slower": 3}, 96, 1), ({"corrupts": True}, 240, 2)])
+def test_what_one_night_found_every_later_night_finds(kernels, hunting, tmp_path, effect, many, few):
     path = tmp_path / "corpus.json"
     kernels.fault = fault = lambda plan, _: has_sndbuf(plan) and kernels.effect(**effect)
-    assert (hunting(2, seed=2).verdict, hunting(240, corpus=path).verdict) == ("pass", "regression")
+    assert (hunting(few, seed=2).verdict, hunting(many, corpus=path).verdict) == ("pass", "regression")
     kernels.fault = lambda *_: None
     assert hunting(24, corpus=path, seed=3).verdict == "pass"
     kernels.fault = fault
-    assert {hunting(2, corpus=path, seed=night).verdict for night in range(2, 14)} == {"regression"}
+    assert {hunting(few, corpus=path, seed=night).verdict for night in range(2, 14)} == {"regression"}
 
 
 @pytest.mark.parametrize(

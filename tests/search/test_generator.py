@@ -6,7 +6,21 @@ from typing import get_args
 import msgspec
 import pytest
 
-from lab import Bottleneck, Bulk, Cable, Command, Loopback, Loss, Requests, Socket, Vxlan, make_plan
+from lab import (
+    Blackout,
+    Bottleneck,
+    Bulk,
+    Cable,
+    Command,
+    Instructions,
+    Loopback,
+    Loss,
+    Requests,
+    SendFailures,
+    Socket,
+    Vxlan,
+    make_plan,
+)
 from lab.plan.events import AnyEvent
 from lab.plan.generator import fields, smaller, source
 from lab.plan.generator.draft import Draft
@@ -138,6 +152,19 @@ def test_a_written_draft_is_a_short_scenario_with_the_same_plan(drafts):
         assert len(text.splitlines()) <= 30, text
         assert max(map(len, text.splitlines())) <= 110, text
         assert msgspec.json.decode(msgspec.json.encode(draft), type=Draft) == draft
+
+
+@pytest.mark.parametrize(
+    ("event", "has_cost"),
+    [
+        (SendFailures(every="100KB"), True),
+        (SendFailures(every="100KB", at="5ms"), False),
+        (Blackout(link=("client", "switch"), lasting="30ms", at="5ms"), False),
+    ],
+)
+def test_the_labs_own_work_on_the_timeline_is_not_taken_for_a_cost(event, has_cost):
+    draft = Draft(topology="Bottleneck", steps=(Bulk(sender="server", receiver="client", size="1MB"), event))
+    assert (Instructions() in draft.plan().keeps) == has_cost
 
 
 def test_a_nudge_keeps_the_features_and_moves_the_numbers():

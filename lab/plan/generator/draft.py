@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 
 from lab.plan import recipes
 from lab.plan.build import make_plan
-from lab.plan.events import AnyEvent, Command
+from lab.plan.events import AnyEvent, Command, Event
 from lab.plan.generator import fields
 from lab.plan.generator.fields import TOPOLOGIES, Field
 from lab.plan.metrics import (
@@ -85,7 +85,9 @@ class Draft(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         found += [Goodput()] * (len(talks) < len(self.workloads))
         for named in (each for each in self.workloads if each.name):  # of two, the slower hides the other
             found.append((DatagramLoss if isinstance(named, Datagrams) else CompletionTime)(of=named.name))
-        return [*found, Instructions()]
+        # The lab's own work for an event on the timeline, such as to load a classifier, would count as cost.
+        timed = any(isinstance(step, Event) and step.at is not None for step in self.steps)
+        return found if timed else [*found, Instructions()]
 
     def slots(self) -> Iterator[Slot]:
         """Every value that the generator may change, whether or not it is given."""

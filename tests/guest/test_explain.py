@@ -100,3 +100,34 @@ def test_a_capture_can_see_inside_a_tunnel(trial):
     result = trial(Cable(), WireGuard(), Capture(on="server", inside=True), Capture(on="client"), transfer)
     assert sum(each.payload_bytes for each in read_segments(result.captures["server"])) == 5001
     assert list(read_segments(result.captures["client"])) == []
+
+
+@pytest.mark.parametrize("paths", [(), (WireGuard(),)], ids=["plain", "tunnel"])
+def test_a_capture_has_what_a_host_with_links_sends_to_itself(trial, paths):
+    both = (
+        Bulk(sender="server", receiver=host, size=size) for host, size in (("server", 700), ("client", 30))
+    )
+    result = trial(Cable(), *paths, Capture(inside=True), *both)
+    sizes = {
+        host: [each.payload_bytes for each in read_segments(pcap)] for host, pcap in result.captures.items()
+    }
+    assert {host: sorted(size for size in seen if size > 1) for host, seen in sizes.items()} == {
+        "server": [30, 700],
+        "client": [30],
+    }
+
+
+def test_no_packets_are_not_called_the_same(here, stock):
+    scenario = """
+        from lab import *
+
+        def test_wait(lab):
+            wait = ("sh", "-c", "read s < /proc/sys/net/ipv4/tcp_retries1; sleep $s")
+            program = Program(host="host", command=wait, include=("/usr/bin/sleep",))
+            lab.check(Loopback(), program, given=Finishes(), keeps=CompletionTime())
+    """
+    sides = ("--baseline", stock, "--candidate", stock)
+    new = ("--candidate-sysctl", settings(here, tcp_retries1=5))
+    gate = here.tcplab("gate", here.write("test_own.py", scenario), *sides, *new)
+    assert "The cause is net.ipv4.tcp_retries1" in gate.text
+    assert "The packets are" not in gate.text

@@ -12,6 +12,7 @@ from lab import (
     Goodput,
     Loopback,
     Loss,
+    Mesh,
     Options,
     Program,
     Socket,
@@ -47,6 +48,17 @@ def test_packets_differ_only_where_a_setting_changes_them(stock, tmp_path):
     assert clean.baseline.packets == again.candidate.packets != tail_lost.baseline.packets
     assert tail_lost.candidate.values["goodput"] < tail_lost.baseline.values["goodput"] / 3
     assert (tail_lost.candidate.counters["TcpExtTCPTimeouts"], tail_lost.candidate.unfinished) == (1, None)
+
+
+def test_packets_are_compared_between_any_hosts_and_within_one(stock, tmp_path):
+    (tmp_path / "new.conf").write_text("net.ipv4.tcp_timestamps = 0\n")
+    plans = [
+        make_plan(Mesh(nodes=3), Bulk(sender="node3", receiver=host, size="5KB"), given=Finishes())
+        for host in ("node1", "node2", "node3")
+    ]
+    changed = screen(plans, stock, stock, Options(candidate_sysctls=[tmp_path / "new.conf"]))
+    assert [each.same_packets for each in changed] == [False] * 3
+    assert [each.same_packets for each in screen(plans, stock, stock)] == [True] * 3
 
 
 def test_a_plan_that_ends_the_guest_loses_only_itself(stock, monkeypatch):

@@ -34,9 +34,8 @@ class ScreeningJob:
     def __init__(self, request: ScreenRequest, target: Target, sysctls: Mapping[str, str]) -> None:
         plan, self._request = request.plan, request
         events = (event for event in plan.events if not isinstance(event, Capture))
-        watched = replace(
-            plan, events=(*events, Capture(on=plan.network.hosts[0], packets=_MOST_PACKETS, inside=True))
-        )
+        end = min(plan.workloads[0].hosts(plan.network), key=plan.network.hosts.index)
+        watched = replace(plan, events=(*events, Capture(on=end, packets=_MOST_PACKETS, inside=True)))
         self.block = BlockJob(watched, target)
         # A setting may be the whole machine's, and so outlast its namespace.
         keys = [key for event in plan.events if isinstance(event, Sysctl) for key in event.settings]

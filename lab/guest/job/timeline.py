@@ -1,6 +1,7 @@
 """Loss and events as operations: those that prepare a trial, and those that follow its clock."""
 
 from collections.abc import Iterator
+from functools import partial
 from random import Random
 
 from lab import units
@@ -11,6 +12,7 @@ from lab.guest.job.paths import tunnel_device
 from lab.plan.events import AnyEvent, Blackout, Capture, ChangeLink, Command, Offloads, SendFailures, Sysctl
 from lab.plan.network import ETHERNET_HEADER_BYTES
 from lab.plan.plan import Plan
+from lab.plan.workloads import Program
 
 _LOSS_PRIORITY = 1
 _FIRST_EVENT_PRIORITY = 2
@@ -91,16 +93,7 @@ class Timeline:
                 for nic in nics:
                     yield from shaping.classifier(fabric, nic, netlink.EGRESS, priority, code)
             case Capture():
-                for host in hosts:
-                    node, devices = fabric.nodes[host], [port.ifindex for port in fabric.ports_of(host)]
-                    about = {"doing": "capture packets", "needs": "af_packet"}
-                    if event.inside and fabric.tunnels and fabric.machine(host) == host:
-                        peers = (at for at, peer in enumerate(network.hosts) if peer != host)
-                        for name in (tunnel_device(len(fabric.tunnels), peer) for peer in peers):
-                            yield op("capture", node=node, device=name, limit=event.packets, **about)
-                        continue
-                    for ifindex in devices or [wiring.LOOPBACK_IFINDEX]:
-                        yield op("capture", node=node, ifindex=ifindex, limit=event.packets, **about)
+                yield from (each for host in hosts for each in self._capture(event, host))
             case ChangeLink():
                 link = network.link(event.link)
                 self._links[link] = event.applied_to(self._links[link])
@@ -113,6 +106,23 @@ class Timeline:
                         yield from shaping.classifier(
                             fabric, port, netlink.INGRESS, priority, classifiers.everything()
                         )
+
+    def _capture(self, capture: Capture, host: str) -> Iterator[bytes]:
+        fabric, network = self._fabric, self._plan.network
+        about = {"doing": "capture packets", "needs": "af_packet"}
+        start = partial(op, "capture", node=fabric.nodes[host], limit=capture.packets, **about)
+        ports = fabric.ports_of(host)
+        if capture.inside and fabric.tunnels and fabric.machine(host) == host:
+            peers = (at for at, peer in enumerate(network.hosts) if peer != host)
+            yield from (start(device=tunnel_device(len(fabric.tunnels), peer)) for peer in peers)
+        else:
+            yield from (start(ifindex=port.ifindex) for port in ports)
+        may_call_itself = any(
+            each.hosts(network).count(host) > (0 if isinstance(each, Program) else 1)
+            for each in self._plan.workloads
+        )
+        if may_call_itself or not ports:
+            yield start(ifindex=wiring.LOOPBACK_IFINDEX)
 
     def _end_blackout(self, blackout: Blackout, priority: int) -> Iterator[bytes]:
         for port in self._fabric.ports:

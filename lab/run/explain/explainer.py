@@ -66,7 +66,7 @@ class Explainer:
                 self._flames(failing, found)
         except OutOfTime:
             found.notes.append("The gate had no time for the rest. `tcplab explain` does it all.")
-        found.summary = summary(failing, found, in_a_host, compared=bool(captures))
+        found.summary = summary(failing, found, in_a_host, compared=any(captures.values()))
         return Explained(failing, found, cure or []), captures
 
     def _packets(self, failing: Failing, found: Explanation) -> tuple[Trial, ...]:
